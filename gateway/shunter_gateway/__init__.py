@@ -1,0 +1,1 @@
+"""The gateway: config, command line, HTTP, the request pipeline and engine hosting."""

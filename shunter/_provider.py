@@ -1,0 +1,88 @@
+"""The half of a plugin that knows about models without loading them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from shunter._engine import Engine
+from shunter._request import Sampling
+from shunter._tokens import TokenEngine
+
+
+class ModelSpec(Struct, frozen=True, kw_only=True):
+    """One model, as the user configured it."""
+
+    model: str
+    """The config's `model:`. Its meaning is the provider's."""
+    options: Any
+    """An instance of the provider's `Options`."""
+    context: int | None = None
+    config_dir: Path
+    """Where relative paths start."""
+    folder: Path
+    """This model's own place for downloads and conversions. It may not exist yet."""
+
+
+class ModelInfo(Struct, frozen=True, kw_only=True):
+    """What is known of a model without loading it. Leave out what is not known."""
+
+    capabilities: frozenset[str]
+    """An allow-list: the parts of a request that the engine honours."""
+    prepared: bool = True
+    """False if `prepare` must run first. The rest may be partial until it has."""
+    context: int | None = None
+    memory: int | None = None
+    """An estimate of the bytes that the loaded model takes."""
+    defaults: Sampling = Sampling()
+    """The model's own sampling settings."""
+    files: tuple[Path, ...] = ()
+    """The weights, if they are local. Their size, date and digest go into listings."""
+    format: str | None = None
+    family: str | None = None
+    parameters: int | None = None
+    quantization: str | None = None
+    chat_template: str | None = None
+    metadata: dict[str, Any] = {}
+    """Facts from the model file, under their GGUF keys."""
+    runtime: str | None = None
+    """The library that runs the model, with its version."""
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """How far one step of `prepare` is, in bytes. A step of unknown size has no total."""
+
+    step: str
+    done: int = 0
+    total: int | None = None
+
+
+class Provider(ABC):
+    """Describes, prepares and loads the models of one `engine:`.
+
+    It is created in the gateway, so its module must import nothing native or slow:
+    do that inside `prepare` and `load`, which run in a worker.
+    """
+
+    name: ClassVar[str]
+    placement: ClassVar[Literal["process", "inline"]] = "process"
+    """Where `load` runs. "inline", in the gateway, suits only engines that never block."""
+    Options: ClassVar[type[Struct]] = Struct
+    """The schema of a model's `options:`."""
+
+    def unavailable(self) -> str | None:
+        """Why this engine cannot run on this machine, and the fix; `None` if it can."""
+        return None
+
+    @abstractmethod
+    async def describe(self, spec: ModelSpec) -> ModelInfo:
+        """Say what the model is, quickly. Raise a `ShunterError` if it cannot be served."""
+
+    def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:  # noqa: B027
+        """Download or convert into `spec.folder`. The process may be killed at any moment."""
+
+    @abstractmethod
+    async def load(self, spec: ModelSpec) -> Engine | TokenEngine:
+        """Load a prepared model."""

@@ -1,0 +1,90 @@
+"""The one request type that every API is translated into.
+
+`None` means "not given" everywhere; zero and false are values.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from shunter._messages import Message
+
+_Probability = Annotated[float, Meta(ge=0, le=1)]
+_Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    """How tokens are chosen, and when to stop. Each field's name is also a capability."""
+
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_p: _Probability | None = None
+    top_k: _Count | None = None
+    """0 keeps every token."""
+    min_p: _Probability | None = None
+    presence_penalty: _Penalty | None = None
+    """Like `frequency_penalty`, it counts the reply's tokens and not the prompt's."""
+    frequency_penalty: _Penalty | None = None
+    repeat_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+    repeat_last_n: Annotated[int, Meta(ge=-1, le=2**31 - 1)] | None = None
+    """How far back `repeat_penalty` looks, prompt included; -1 is the whole context."""
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    max_tokens: _Count | None = None
+    stop: tuple[str, ...] = ()
+
+
+class RawPrompt(Struct, frozen=True, kw_only=True):
+    """Input that skips the chat template. Control tokens spelt in its text count as such."""
+
+    content: str | tuple[int, ...]
+    """Text, or token ids."""
+    suffix: str | None = None
+    """The text after the gap, for fill-in-the-middle."""
+
+
+class Tool(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    """A JSON Schema, whole."""
+
+
+class ToolChoice(Struct, frozen=True, kw_only=True):
+    mode: Literal["none", "auto", "required"]
+    name: str | None = None
+    """With "required": the one tool that must be called."""
+
+
+class OutputFormat(Struct, frozen=True, kw_only=True):
+    kind: Literal["json", "regex", "choice", "grammar"]
+    spec: dict[str, Any] | str | tuple[str, ...] | None = None
+    """By kind: a JSON Schema (`None` for any object), a pattern, the choices, or a grammar."""
+
+
+class Thinking(Struct, frozen=True, kw_only=True):
+    enabled: bool
+    effort: str | None = None
+    budget: int | None = None
+    """The most tokens that reasoning may take."""
+
+
+class ChatRequest(Struct, frozen=True, kw_only=True):
+    """What an engine is asked. It holds only what the model's capabilities allow."""
+
+    messages: tuple[Message, ...] = ()
+    prompt: RawPrompt | None = None
+    """Given in place of `messages`."""
+    sampling: Sampling = Sampling()
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    output_format: OutputFormat | None = None
+    thinking: Thinking | None = None
+    logprobs: int | None = None
+    """Report each token's log probability, with this many alternatives."""
+    context: int | None = None
+    """A window for this request, smaller than the model's."""
+    truncate: bool | None = None
+    """Whether the oldest turns may be dropped when the conversation does not fit."""
+    extra: dict[str, Any] = {}
+    """Request fields that the engine claims as its own, by naming them in its capabilities."""
