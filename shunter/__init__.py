@@ -7,6 +7,7 @@ from shunter._errors import (
     EngineFailure,
     InvalidRequest,
     NotFound,
+    RateLimited,
     ShunterError,
     Unsupported,
 )
@@ -24,7 +25,7 @@ from shunter._events import (
 )
 from shunter._hooks import Hooks, hookimpl
 from shunter._messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from shunter._provider import ModelInfo, ModelSpec, Progress, Provider
+from shunter._provider import Fit, ModelInfo, ModelSpec, Progress, Provider
 from shunter._request import (
     ChatRequest,
     OutputFormat,
@@ -45,6 +46,7 @@ __all__ = [
     "EngineFailure",
     "Event",
     "Finish",
+    "Fit",
     "Hooks",
     "Image",
     "InvalidRequest",
@@ -57,6 +59,7 @@ __all__ = [
     "Part",
     "Progress",
     "Provider",
+    "RateLimited",
     "RawPrompt",
     "Reasoning",
     "ReasoningDelta",

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -18,6 +19,9 @@ class Embeddings(Struct, frozen=True, kw_only=True):
 
 class Engine(ABC):
     """Answers requests, any number of them at once. Only `generate` must be written."""
+
+    capabilities: ClassVar[frozenset[str]] = frozenset()
+    """What this engine honours, if it is registered without a `Provider`."""
 
     @abstractmethod
     def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:

@@ -33,5 +33,9 @@ class Busy(ShunterError):
     """The same request may succeed later, in `retry_after` seconds if that is known."""
 
 
+class RateLimited(Busy):
+    """The caller has used up a quota."""
+
+
 class EngineFailure(ShunterError):
     """The engine could not be loaded, or broke down."""

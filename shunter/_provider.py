@@ -1,7 +1,7 @@
 """The half of a plugin that knows about models without loading them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -40,6 +40,10 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     """The model's own sampling settings."""
     files: tuple[Path, ...] = ()
     """The weights, if they are local. Their size, date and digest go into listings."""
+    size: int | None = None
+    modified: float | None = None
+    digest: str | None = None
+    """For weights that lie elsewhere: their bytes, their Unix time and 64 hex digits."""
     format: str | None = None
     family: str | None = None
     parameters: int | None = None
@@ -59,6 +63,15 @@ class Progress(Struct, frozen=True, kw_only=True):
     total: int | None = None
 
 
+class Fit(Struct, frozen=True, kw_only=True):
+    """How well an engine suits a model. `engine: auto` takes the highest score."""
+
+    score: int
+    """10 is a last resort, 50 a good choice, 90 the only sensible one."""
+    reason: str
+    """Completes "chosen because …"."""
+
+
 class Provider(ABC):
     """Describes, prepares and loads the models of one `engine:`.
 
@@ -67,14 +80,29 @@ class Provider(ABC):
     """
 
     name: ClassVar[str]
-    placement: ClassVar[Literal["process", "inline"]] = "process"
-    """Where `load` runs. "inline", in the gateway, suits only engines that never block."""
-    Options: ClassVar[type[Struct]] = Struct
-    """The schema of a model's `options:`."""
+    Options: ClassVar[Any] = Struct
+    """The schema of a model's `options:`: a `Struct`, or `dict[str, Any]` to take any key."""
+    capabilities: ClassVar[frozenset[str]] = frozenset()
+    """What this engine honours on a typical model. `describe` has the last word."""
+
+    def placement(self, spec: ModelSpec) -> Literal["process", "inline"]:
+        """Where `load` runs. "inline", in the gateway, suits only engines that never block."""
+        return "process"
 
     def unavailable(self) -> str | None:
         """Why this engine cannot run on this machine, and the fix; `None` if it can."""
         return None
+
+    def suits(self, model: str, config_dir: Path) -> Fit | None:
+        """Bid for a model with `engine: auto`, from its form and the hardware. Use no network."""
+        return None
+
+    async def offers(self, spec: ModelSpec) -> Sequence[str]:
+        """The models that `model: "*"` stands for."""
+        return ()
+
+    def check(self, spec: ModelSpec) -> None:  # noqa: B027
+        """Raise for what only a slow import can find. `shunter check` runs this in a worker."""
 
     @abstractmethod
     async def describe(self, spec: ModelSpec) -> ModelInfo:

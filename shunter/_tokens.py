@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -53,6 +53,8 @@ class Tokens(Struct, frozen=True, kw_only=True):
 
 
 class TokenEngine(ABC):
+    capabilities: ClassVar[frozenset[str]] = frozenset()
+    """The sampling fields that this engine honours, if it is registered without a `Provider`."""
     tokenizer: Tokenizer
     context: int
     """The tokens that one request may use, prompt and reply together."""
