@@ -1,0 +1,76 @@
+"""The parts of a request that the APIs spell alike."""
+
+import base64
+import binascii
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from shunter import Sampling, Tool
+from shunter_protocols.wire import Fields
+
+_SAMPLING_TYPES = {field.name: field.type for field in msgspec.structs.fields(Sampling)}
+# Values by which llama.cpp, vLLM and Ollama clients say "random", "off" or "no limit".
+_CONVENTIONS: dict[str, dict[int, int | None]] = {
+    "seed": {-1: None},
+    "top_k": {-1: 0},
+    "max_tokens": {-1: None, -2: None},
+}
+_StopString = Annotated[str, Meta(max_length=1024)]
+_Stops = _StopString | Annotated[tuple[_StopString, ...], Meta(max_length=256)]
+
+
+def read_sampling(fields: Fields, synonyms: Mapping[str, str]) -> tuple[Sampling, dict[str, str]]:
+    """Read the sampling fields by their own names or by `synonyms`, which win.
+
+    Also returns the synonym that the client used for each field.
+    """
+    stop = fields.take("stop", _Stops, ())
+    values: dict[str, Any] = {
+        "stop": tuple(filter(None, [stop] if isinstance(stop, str) else stop))
+    }
+    used = {}
+    for key, name in ({name: name for name in _SAMPLING_TYPES} | dict(synonyms)).items():
+        if (value := fields.peek(key)) is None:
+            continue
+        used[name] = key
+        if isinstance(value, int | float) and value in _CONVENTIONS.get(name, ()):
+            values[name] = _CONVENTIONS[name][fields.take(key, int)]
+        else:
+            values[name] = fields.take(key, _SAMPLING_TYPES[name])
+    return Sampling(**values), used
+
+
+def read_tools(body: Fields) -> tuple[Tool, ...]:
+    tools = body.children("tools")
+    for tool in tools:
+        tool.take("type", Literal["function"])
+    return tuple(read_function(tool.child("function")) for tool in tools)
+
+
+def read_function(function: Fields) -> Tool:
+    return Tool(
+        name=function.require("name", str),
+        description=function.take("description", str),
+        parameters=function.take("parameters", dict[str, Any]),
+    )
+
+
+def read_arguments(function: Fields) -> str:
+    """A past call's arguments as JSON text. Clients mix up which API wants an object."""
+    arguments = function.take("arguments", str | dict[str, Any], {})
+    return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+
+
+def read_logprobs(body: Fields) -> int | None:
+    alternatives: int = body.take("top_logprobs", Annotated[int, Meta(ge=0, le=20)], 0)
+    return alternatives if body.take("logprobs", bool) or alternatives else None
+
+
+def decode_base64(fields: Fields, key: str, text: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise fields.invalid(key, "is not valid base64") from None

@@ -1,0 +1,72 @@
+"""What every generation route provides: a decoded call, and encoders for its reply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from shunter import ChatRequest, Event, ShunterError
+from shunter_protocols.reply import Reply
+
+Json = dict[str, Any]
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """A client's request, in terms that are the same for every API."""
+
+    model: str | None
+    requests: tuple[ChatRequest, ...]
+    """One for each prompt. None at all asks only that the model be loaded, or unloaded."""
+    choices: int = 1
+    """Replies wanted for each request."""
+    stream: bool = False
+    keep_alive: float | None = None
+    """Seconds for which the model is to stay loaded once it is idle."""
+    ignored: tuple[str, ...] = ()
+    """Fields that no engine could be given."""
+    essential: frozenset[str] = frozenset()
+    """Capabilities that this API's clients depend on, though others' treat them as hints."""
+    field_names: Mapping[str, str] = {}
+    """What the client calls a capability, where that differs."""
+
+
+class Stamp(Struct, frozen=True, kw_only=True):
+    """What an encoder needs to know of the world, at the moment it is called."""
+
+    request_id: str
+    received: float
+    """Unix time."""
+    elapsed: float
+    load_seconds: float
+    fingerprint: str | None
+
+
+class Exchange(ABC):
+    """One request and its reply. Creating it decodes the body, or raises `InvalidRequest`."""
+
+    stream_type: ClassVar[str]
+    call: Call
+
+    @abstractmethod
+    def __init__(self, body: bytes) -> None: ...
+
+    @abstractmethod
+    def whole(self, model: str, replies: Sequence[Reply], stamp: Stamp) -> Json:
+        """The unstreamed body, from one reply for each choice."""
+
+    @abstractmethod
+    def piece(self, model: str, choice: int, event: Event, stamp: Stamp) -> bytes:
+        """What to stream for one event, which may be nothing."""
+
+    def ending(self, model: str, stamp: Stamp) -> bytes:
+        """What to stream once every choice has finished."""
+        return b""
+
+    @abstractmethod
+    def heartbeat(self, model: str, stamp: Stamp) -> bytes:
+        """Something harmless that keeps a quiet stream open."""
+
+    @abstractmethod
+    def failure(self, error: ShunterError) -> bytes:
+        """An error in a stream whose status has been sent."""

@@ -1,0 +1,16 @@
+"""The Ollama API: chat, generate, and the routes by which clients discover models."""
+
+from shunter_protocols.ollama.errors import encode_error
+from shunter_protocols.ollama.exchanges import Chat, Generate
+from shunter_protocols.ollama.models import BANNER, VERSION, encode_show, encode_tags, read_show
+
+__all__ = [
+    "BANNER",
+    "VERSION",
+    "Chat",
+    "Generate",
+    "encode_error",
+    "encode_show",
+    "encode_tags",
+    "read_show",
+]

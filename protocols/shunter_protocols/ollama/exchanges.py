@@ -1,0 +1,113 @@
+"""Replies to `/api/chat` and `/api/generate`, whole and as lines of JSON."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from shunter import Event, Finish, ReasoningDelta, ShunterError, TextDelta, ToolCall
+from shunter_protocols.exchange import Exchange, Json, Stamp
+from shunter_protocols.ollama.errors import encode_error
+from shunter_protocols.ollama.requests import read_chat, read_generate
+from shunter_protocols.ollama.times import nanoseconds, timestamp
+from shunter_protocols.reply import Reply, fold
+from shunter_protocols.wire import Fields, dump
+
+
+class _Generation(Exchange):
+    stream_type = "application/x-ndjson"
+
+    def __init__(self) -> None:
+        self._held: list[Event] = []
+
+    @abstractmethod
+    def _content(self, text: str, others: Json) -> Json:
+        """Put the text, and any thinking and tool calls, where this route has them."""
+
+    def whole(self, model: str, replies: Sequence[Reply], stamp: Stamp) -> Json:
+        if not replies:
+            reason = "unload" if self.call.keep_alive == 0 else "load"
+            return self._object(model, stamp) | {"done": True, "done_reason": reason}
+        reply = replies[0]
+        body = self._object(model, stamp, reply.text, reply.reasoning, reply.tool_calls)
+        return body | _summary(reply.finish, stamp)
+
+    def piece(self, model: str, choice: int, event: Event, stamp: Stamp) -> bytes:
+        match event:
+            case TextDelta():
+                return _line(self._object(model, stamp, event.text)) if event.text else b""
+            case ReasoningDelta():
+                return _line(self._object(model, stamp, "", event.text)) if event.text else b""
+        # Ollama sends tool calls whole, so their pieces wait for the end.
+        self._held.append(event)
+        if not isinstance(event, Finish):
+            return b""
+        calls = fold(self._held).tool_calls
+        before = _line(self._object(model, stamp, calls=calls)) if calls else b""
+        return before + _line(self._object(model, stamp) | _summary(event, stamp))
+
+    def heartbeat(self, model: str, stamp: Stamp) -> bytes:
+        return _line(self._object(model, stamp))
+
+    def failure(self, error: ShunterError) -> bytes:
+        return _line(encode_error(error)[1])
+
+    def _object(
+        self,
+        model: str,
+        stamp: Stamp,
+        text: str = "",
+        thinking: str = "",
+        calls: Sequence[ToolCall] = (),
+    ) -> Json:
+        others: Json = {"thinking": thinking} if thinking else {}
+        for call in calls:
+            try:
+                arguments = msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
+            except msgspec.DecodeError:
+                text += call.arguments  # this API cannot carry half a call, and nothing is lost
+                continue
+            whole = others.setdefault("tool_calls", [])
+            function = {"index": len(whole), "name": call.name, "arguments": arguments}
+            whole.append({"id": call.id, "function": function})
+        created = timestamp(stamp.received + stamp.elapsed)
+        return {"model": model, "created_at": created, **self._content(text, others), "done": False}
+
+
+class Chat(_Generation):
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self.call = read_chat(Fields.parse(body))
+
+    def _content(self, text: str, others: Json) -> Json:
+        return {"message": {"role": "assistant", "content": text, **others}}
+
+
+class Generate(_Generation):
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self.call = read_generate(Fields.parse(body))
+
+    def _content(self, text: str, others: Json) -> Json:
+        return {"response": text, **others}
+
+
+def _summary(finish: Finish, stamp: Stamp) -> Json:
+    summary = {
+        "done": True,
+        "done_reason": "length" if finish.reason == "length" else "stop",
+        "total_duration": nanoseconds(stamp.elapsed),
+        "load_duration": nanoseconds(stamp.load_seconds),
+    }
+    if finish.usage:
+        summary["prompt_eval_count"] = finish.usage.prompt_tokens
+        summary["eval_count"] = finish.usage.completion_tokens
+    if finish.timings:
+        summary["prompt_eval_duration"] = nanoseconds(finish.timings.prefill)
+        summary["eval_duration"] = nanoseconds(finish.timings.decode)
+    return summary
+
+
+def _line(body: Json) -> bytes:
+    return dump(body) + b"\n"

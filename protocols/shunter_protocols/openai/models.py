@@ -1,0 +1,19 @@
+from collections.abc import Iterable
+
+from shunter_protocols.card import ModelCard
+from shunter_protocols.exchange import Json
+
+
+def encode_model(card: ModelCard) -> Json:
+    model = {
+        "id": card.name,
+        "object": "model",
+        "created": int(card.modified),
+        "owned_by": "shunter",
+    }
+    # vLLM's name for the context, which many clients read.
+    return model | ({"max_model_len": card.info.context} if card.info.context else {})
+
+
+def encode_models(cards: Iterable[ModelCard]) -> Json:
+    return {"object": "list", "data": [encode_model(card) for card in cards]}

@@ -1,0 +1,49 @@
+"""An unstreamed reply is its events, folded."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from shunter import (
+    Event,
+    Finish,
+    ReasoningDelta,
+    TextDelta,
+    ToolCall,
+    ToolCallDelta,
+    ToolCallStart,
+)
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    finish: Finish
+
+
+def fold(events: Iterable[Event]) -> Reply:
+    text: list[str] = []
+    reasoning: list[str] = []
+    calls: list[tuple[ToolCallStart, list[str]]] = []
+    for event in events:
+        match event:
+            case TextDelta():
+                text.append(event.text)
+            case ReasoningDelta():
+                reasoning.append(event.text)
+            case ToolCallStart():
+                calls.append((event, []))
+            case ToolCallDelta():
+                calls[-1][1].append(event.arguments)
+            case Finish():
+                return Reply(
+                    text="".join(text),
+                    reasoning="".join(reasoning),
+                    tool_calls=tuple(
+                        ToolCall(id=start.id, name=start.name, arguments="".join(pieces))
+                        for start, pieces in calls
+                    ),
+                    finish=event,
+                )
+    raise ValueError("the events hold no Finish")

@@ -1,0 +1,90 @@
+"""Reading and writing JSON, the same way for every API."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from typing import Any, Self
+
+import msgspec
+
+from shunter import InvalidRequest
+
+# ASCII only, because some clients split lines at U+2028 and its kin, even inside a string.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True)
+
+
+def dump(value: object) -> bytes:
+    return _ENCODER.encode(value).encode()
+
+
+class Fields:
+    """A JSON object whose fields are taken one by one, so that what is left over is known.
+
+    Null counts as absent. Every error names the field by its path.
+    """
+
+    def __init__(self, values: dict[str, Any], path: str = "", label: str = "") -> None:
+        self._values = {key: value for key, value in values.items() if value is not None}
+        self._path = path
+        self._label = label  # the path without list indexes
+        self._children: list[Fields] = []
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            values = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
+        except RecursionError:
+            raise InvalidRequest("The request body is nested too deeply.") from None
+        except ValueError as error:
+            raise InvalidRequest(f"The request body is not valid JSON in UTF-8: {error}.") from None
+        if not isinstance(values, dict):
+            raise InvalidRequest("The request body must be a JSON object.")
+        return cls(values)
+
+    def peek(self, key: str) -> Any:
+        return self._values.get(key)
+
+    def take(self, key: str, kind: Any, default: Any = None) -> Any:
+        if key not in self._values:
+            return default
+        value = self._values.pop(key)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)  # some clients write every number as a float
+        try:
+            return msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            raise self.invalid(key, f"is invalid: {error}") from None
+
+    def require(self, key: str, kind: Any) -> Any:
+        if key not in self._values:
+            raise self.invalid(key, "is required")
+        return self.take(key, kind)
+
+    def child(self, key: str) -> "Fields":
+        """A nested object, which is empty if it is absent."""
+        return self._adopt(self.take(key, dict[str, Any], {}), key)
+
+    def children(self, key: str) -> list["Fields"]:
+        items = self.take(key, list[dict[str, Any]], [])
+        return [self._adopt(item, key, f"[{index}]") for index, item in enumerate(items)]
+
+    def take_rest(self) -> dict[str, Any]:
+        rest, self._values = self._values, {}
+        return rest
+
+    def untaken(self) -> tuple[str, ...]:
+        """The names of the fields that nothing took, here and below."""
+        return tuple(dict.fromkeys(self._untaken()))
+
+    def invalid(self, key: str, problem: str) -> InvalidRequest:
+        return InvalidRequest(f"`{self._path}{key}` {problem}.", field=self._path + key)
+
+    def _adopt(self, values: dict[str, Any], key: str, index: str = "") -> "Fields":
+        child = Fields(values, f"{self._path}{key}{index}.", f"{self._label}{key}.")
+        self._children.append(child)
+        return child
+
+    def _untaken(self) -> Iterator[str]:
+        yield from (self._label + key for key in self._values)
+        for child in self._children:
+            yield from child._untaken()
