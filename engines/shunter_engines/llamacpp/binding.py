@@ -99,11 +99,6 @@ class Model:
         self.wants_bos: bool = _c.llama_vocab_get_add_bos(self._vocab)
 
     @property
-    def chat_template(self) -> str | None:
-        source = _c.llama_model_chat_template(self.pointer, None)
-        return source.decode(errors="replace") if source else None
-
-    @property
     def memory_can_be_trimmed(self) -> bool:
         """False for recurrent states, which sum up the past, and windows, which forget it."""
         return not (

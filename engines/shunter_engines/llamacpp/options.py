@@ -1,0 +1,26 @@
+"""The `options:` of a llama.cpp model."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+_Layers = Annotated[int, Meta(ge=0, le=4096)]
+_BatchSize = Annotated[int, Meta(ge=1, le=65536)]
+
+KvType = Literal["f16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    threads: Annotated[int, Meta(ge=1, le=512)] | None = None
+    slots: Annotated[int, Meta(ge=1, le=256)] = 8
+    kv_tokens: Annotated[int, Meta(ge=16, le=2**31 - 1)] | None = None
+    kv_type: KvType = "f16"
+    flash_attention: bool | None = None
+    gpu_layers: _Layers | None = None
+    cpu_experts: bool | _Layers = False
+    batch: _BatchSize | None = None
+    prefill_chunk: _BatchSize | None = None
+
+    def __post_init__(self) -> None:
+        if self.kv_type.startswith("q") and self.flash_attention is False:
+            raise ValueError("a quantized `kv_type` needs `flash_attention`")

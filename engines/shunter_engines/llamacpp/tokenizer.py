@@ -1,0 +1,67 @@
+"""A GGUF's vocabulary as a `Tokenizer`."""
+
+import functools
+import re
+
+from shunter import Tokenizer
+from shunter_engines.llamacpp.binding import Model
+
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|｜].*[|｜]>")
+
+
+class GgufTokenizer(Tokenizer):
+    def __init__(self, model: Model, chat_template: str | None) -> None:
+        self._model = model
+        self._piece = functools.cache(self._read_piece)
+        self.size = model.vocab_size
+        self.chat_template = chat_template
+        self.bos_token = self._spelling(model.bos)
+        self.eos_token = self._spelling(model.eos)
+        self.bos_id = model.bos if model.wants_bos and model.bos >= 0 else None
+        control, user_defined = model.special_tokens()
+        # llama.cpp matches these even in plain text, so `encode` has to cut them in two.
+        self._markers = {token for token in user_defined if self._is_marker(token)}
+        self.control_tokens = {self._spelling(token) for token in (*control, *self._markers)} - {""}
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        tokens = self._model.tokenize(text, parse_special=control)
+        markers = () if control else self._markers.intersection(tokens)
+        if not markers:
+            return tokens
+        starts = "|".join(
+            f"(?<={re.escape(spelling[0])})(?={re.escape(spelling[1:])})"
+            for spelling in map(self._spelling, markers)
+        )
+        first, *rest = re.split(starts, text)
+        tokens = self.encode(first, control=False)
+        for part in rest:
+            tokens += self._encode_continuation(part)
+        return tokens
+
+    def piece(self, token: int) -> bytes:
+        return self._piece(token)
+
+    def _encode_continuation(self, text: str) -> list[int]:
+        """Tokenize the middle of a text: without the space that SentencePiece puts first."""
+        lead = self.encode("\n", control=False)
+        tokens = self.encode("\n" + text, control=False)
+        if tokens[: len(lead)] == lead:
+            return tokens[len(lead) :]
+        return self.encode(text, control=False)
+
+    def _is_marker(self, token: int) -> bool:
+        """Tell `<tool_call>` from user-defined tokens that are mere text, like runs of spaces."""
+        spelling = self._spelling(token)
+        if len(spelling) < 2 or spelling.isspace():
+            return False
+        return (
+            spelling in (self.chat_template or "")
+            or self._model.ends_reply(token)
+            or bool(_LOOKS_LIKE_CONTROL.fullmatch(spelling))
+        )
+
+    def _spelling(self, token: int) -> str:
+        return self._model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
+
+    def _read_piece(self, token: int) -> bytes:
+        return b"" if self._model.ends_reply(token) else self._model.piece(token, special=False)

@@ -1,0 +1,40 @@
+"""Turns a config's `model:` into GGUF files: found where they lie, downloaded or converted.
+
+The gateway imports this package, so whatever is native or slow is imported inside `prepare`.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from shunter import EngineFailure, ModelSpec, Progress
+
+from . import store
+from .conversion.checkpoint import Checkpoint
+from .conversion.families import read_network
+from .header import Header, read_header
+from .source import LocalCheckpoint, LocalGguf, parse_source
+
+__all__ = ["Header", "locate", "prepare", "read_header"]
+
+
+def locate(spec: ModelSpec) -> tuple[Path, ...] | None:
+    """The model's GGUF files in order, or `None` if `prepare` must run first. Uses no network."""
+    try:
+        source = parse_source(spec.model, spec.config_dir)
+        if isinstance(source, LocalGguf):
+            return source.files
+        files = store.ready_files(spec.folder, source.identity)
+        if files is None and isinstance(source, LocalCheckpoint):
+            checkpoint = Checkpoint.in_folder(source.folder)
+            read_network(checkpoint).tensors(checkpoint)  # refuses what cannot be converted
+        return files
+    except OSError as error:
+        raise EngineFailure(f"Cannot read the model {spec.model}: {error}.") from error
+
+
+def prepare(spec: ModelSpec, report: Callable[[Progress], None], threads: int) -> None:
+    """Download or convert into `spec.folder`. Safe to kill, to repeat and to run twice at once."""
+    if locate(spec) is None:
+        from .preparation import prepare_files
+
+        prepare_files(spec, report, threads)

@@ -1,0 +1,1 @@
+"""Safetensors to GGUF, without torch. Only `writer` and `converter` import anything heavy."""

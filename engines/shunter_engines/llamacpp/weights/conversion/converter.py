@@ -1,0 +1,92 @@
+"""One conversion from start to end: check, fetch the weights, write, quantize."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from shunter import EngineFailure
+
+from ... import binding
+from ..meter import INTERVAL, Meter, Report
+from ..quantizations import FILE_TYPES, FLOAT_BYTES
+from ..store import disk_full
+from .checkpoint import Checkpoint
+from .families import read_network
+from .network import Metadata
+from .vocabulary import Vocabulary
+from .writer import write_gguf
+
+_NEARLY_FULL = 2**24
+
+
+class _Generation(Struct):
+    temperature: float | None = None
+    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+
+
+def convert(
+    checkpoint: Checkpoint, quantization: str, work: Path, report: Report, threads: int
+) -> Path:
+    """Return a whole GGUF in `work`, under a name that does not yet say so."""
+    # All that can be refused from the small files is, before `tensors` fetches the large ones.
+    network = read_network(checkpoint)
+    metadata = {
+        "general.type": "model",
+        # Not general.name, by which llama.cpp changes how some models tokenize.
+        "general.basename": Path(checkpoint.place).name or "model",
+        **_sampling(checkpoint),
+        **network.metadata(),
+        **Vocabulary(checkpoint, network.vocabulary_size).metadata(),
+    }
+    floats, quantized = work / "floats.part", work / "quantized.part"
+    for leftover in (floats, quantized):
+        leftover.unlink(missing_ok=True)
+    tensors = network.tensors(checkpoint)
+    dtype = quantization if quantization in FLOAT_BYTES else None
+    if dtype:
+        metadata["general.file_type"] = FILE_TYPES[dtype]
+    try:
+        write_gguf(floats, network.architecture, metadata, tensors, dtype, report)
+        if dtype:
+            return floats
+        _quantize(floats, quantized, quantization, report, threads)
+        return quantized
+    except BaseException:
+        for leftover in (floats, quantized):
+            leftover.unlink(missing_ok=True)
+        raise
+
+
+def _sampling(checkpoint: Checkpoint) -> Metadata:
+    generation = checkpoint.json("generation_config.json", _Generation, optional=True)
+    values = {
+        "temp": generation.temperature,
+        "top_k": generation.top_k,
+        "top_p": generation.top_p,
+        "min_p": generation.min_p,
+        "penalty_repeat": generation.repetition_penalty,
+    }
+    return {f"general.sampling.{key}": value for key, value in values.items() if value is not None}
+
+
+def _quantize(source: Path, target: Path, quantization: str, report: Report, threads: int) -> None:
+    """llama.cpp has no progress callback here, so this watches the file grow."""
+    target.touch()
+    meter = Meter(report, f"quantizing to {quantization}", None)
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(binding.quantize, source, target, quantization, threads)
+        while wait([job], INTERVAL).not_done:
+            meter.advance(target.stat().st_size - meter.done)
+    try:
+        job.result()
+    except EngineFailure as error:
+        # It reports a full disk as an unspecified stream error.
+        if shutil.disk_usage(target.parent).free < _NEARLY_FULL:
+            raise disk_full(target.parent, "it filled up") from error
+        raise

@@ -1,0 +1,38 @@
+"""Which architectures can be converted. A new family is a `Network` and a row here."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from .checkpoint import Checkpoint
+from .llama import read_llama, read_mistral
+from .network import Network
+
+_FAMILIES: dict[str, Callable[[Checkpoint], Network]] = {
+    "LlamaForCausalLM": read_llama,
+    "LLaMAForCausalLM": read_llama,
+    "MistralForCausalLM": read_mistral,
+}
+_QUANTIZER_FILES = ("quantize_config.json", "quant_config.json", "hf_quant_config.json")
+
+
+class _Config(Struct):
+    architectures: list[str] | None = None
+    quantization_config: dict[str, Any] | None = None
+    compression_config: dict[str, Any] | None = None
+    quantization: Any = None  # MLX
+
+
+def read_network(checkpoint: Checkpoint) -> Network:
+    config = checkpoint.json("config.json", _Config)
+    architecture = (config.architectures or ["not named"])[0]
+    if architecture not in _FAMILIES:
+        raise checkpoint.refusal(
+            f"its architecture is {architecture}, and only Llama and Mistral are converted"
+        )
+    settings = config.quantization_config or config.compression_config or {}
+    if settings or config.quantization or any(n in checkpoint.names for n in _QUANTIZER_FILES):
+        method = settings.get("quant_method", "another tool")
+        raise checkpoint.refusal(f"its weights are already quantized, by {method}")
+    return _FAMILIES[architecture](checkpoint)

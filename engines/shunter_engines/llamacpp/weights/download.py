@@ -1,0 +1,120 @@
+"""A download that resumes in a later process and is whole only once its checksum matches."""
+
+import hashlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import httpx
+from msgspec import Struct
+
+from shunter import EngineFailure
+
+from .meter import Meter, Report
+
+_TIMEOUT = 60
+_PAUSES = (0.5, 2, 5)  # before each new attempt, while attempts bring no new bytes
+
+
+class RemoteFile(Struct, frozen=True, kw_only=True):
+    name: str
+    url: str
+    size: int
+    digest: str
+    """SHA-256 of a large file; a small one has only its Git object id."""
+
+    def hasher(self) -> "hashlib._Hash":
+        if len(self.digest) == 64:
+            return hashlib.sha256()
+        return hashlib.sha1(b"blob %d\0" % self.size, usedforsecurity=False)
+
+
+def is_copy(path: Path, file: RemoteFile, report: Report) -> bool:
+    return path.stat().st_size == file.size and _hash(path, file, report).hexdigest() == file.digest
+
+
+def bytes_missing(file: RemoteFile, folder: Path) -> int:
+    present = [path for path in _paths(file, folder) if path.exists()]
+    return file.size - sum(path.stat().st_size for path in present)
+
+
+def download(file: RemoteFile, folder: Path, headers: Mapping[str, str], report: Report) -> Path:
+    """Raises httpx's errors once retrying has stopped helping."""
+    whole, partial = _paths(file, folder)
+    if whole.exists():
+        return whole
+    partial.touch()
+    transfer = _Transfer(file, partial, report)
+    # httpx drops Authorization when a redirect leaves the origin, as the hub's to its CDN does.
+    with httpx.Client(headers=headers, follow_redirects=True, timeout=_TIMEOUT) as client:
+        transfer.complete(client)
+    if transfer.hasher.hexdigest() != file.digest:
+        partial.unlink()
+        raise EngineFailure(
+            f"{file.name} does not match the hub's checksum, so it was discarded. Try again; "
+            "if this repeats, a proxy or mirror is altering the file."
+        )
+    return partial.rename(whole)
+
+
+def _paths(file: RemoteFile, folder: Path) -> tuple[Path, Path]:
+    """Named by content: no name from the hub becomes a path, and no two versions get mixed."""
+    return folder / file.digest, folder / f"{file.digest}.part"
+
+
+def _hash(path: Path, file: RemoteFile, report: Report) -> "hashlib._Hash":
+    hasher = file.hasher()
+    if size := path.stat().st_size:
+        meter = Meter(report, f"verifying {file.name}", size)
+        with path.open("rb") as stream:
+            while block := stream.read(2**22):
+                hasher.update(block)
+                meter.advance(len(block))
+    return hasher
+
+
+class _Transfer:
+    def __init__(self, file: RemoteFile, partial: Path, report: Report) -> None:
+        self._file, self._partial = file, partial
+        self.hasher = _hash(partial, file, report)
+        self._meter = Meter(report, f"downloading {file.name}", file.size, partial.stat().st_size)
+
+    def complete(self, client: httpx.Client) -> None:
+        pauses, furthest = iter(_PAUSES), self._meter.done
+        while self._meter.done < self._file.size:
+            try:
+                self._receive(client)
+            except httpx.HTTPError as error:
+                if self._meter.done > furthest:
+                    pauses, furthest = iter(_PAUSES), self._meter.done
+                if not _may_pass(error) or (pause := next(pauses, None)) is None:
+                    raise
+                time.sleep(pause)
+
+    def _receive(self, client: httpx.Client) -> None:
+        meter = self._meter
+        headers = {"Accept-Encoding": "identity"}  # a range counts bytes as they are sent
+        if meter.done:
+            headers["Range"] = f"bytes={meter.done}-"
+        with client.stream("GET", self._file.url, headers=headers) as response:
+            response.raise_for_status()
+            if response.status_code != httpx.codes.PARTIAL_CONTENT:
+                meter.done, self.hasher = 0, self._file.hasher()
+            with self._partial.open("ab" if meter.done else "wb") as stream:
+                for block in response.iter_bytes():
+                    stream.write(block)
+                    self.hasher.update(block)
+                    meter.advance(len(block))
+                    if meter.done > self._file.size:
+                        break  # the checksum will reject it
+                stream.flush()
+                os.fsync(stream.fileno())
+        if meter.done < self._file.size:
+            raise httpx.ReadError(f"it sent {meter.done} of {self._file.size} bytes")
+
+
+def _may_pass(error: httpx.HTTPError) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error or error.response.status_code == 429
+    return isinstance(error, httpx.TransportError)

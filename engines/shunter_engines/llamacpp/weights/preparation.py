@@ -1,0 +1,81 @@
+"""The slow half, run in a worker: fetch or convert a model, then publish it in its folder."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from filelock import FileLock, Timeout
+
+from shunter import EngineFailure, ModelSpec, Progress
+
+from . import store
+from .conversion.checkpoint import Checkpoint
+from .conversion.converter import convert
+from .header import read_header
+from .hub import Repository
+from .meter import Report
+from .quantizations import conversion_target
+from .selection import PREFERRED_TAGS, select_gguf
+from .source import HubModel, LocalCheckpoint, LocalGguf, parse_source
+
+_NamedFiles = list[tuple[str, Path]]
+
+
+def prepare_files(spec: ModelSpec, report: Report, threads: int) -> None:
+    try:
+        with _exclusive(spec.folder, report):
+            source = parse_source(spec.model, spec.config_dir)
+            if isinstance(source, LocalGguf) or store.ready_files(spec.folder, source.identity):
+                return
+            work = store.work_folder(spec.folder)
+            if isinstance(source, LocalCheckpoint):
+                checkpoint = Checkpoint.in_folder(source.folder)
+                files = _converted(checkpoint, source.quantization, work, report, threads)
+            else:
+                files = _from_hub(source, work, report, threads)
+            store.publish(spec.folder, source.identity, files)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise store.disk_full(spec.folder, "it filled up") from error
+        raise EngineFailure(f"Cannot prepare {spec.model} in {spec.folder}: {error}.") from error
+
+
+@contextmanager
+def _exclusive(folder: Path, report: Report) -> Iterator[None]:
+    """The system releases the lock of a process that is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        report(Progress(step="waiting for another process that prepares this model"))
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _from_hub(model: HubModel, work: Path, report: Report, threads: int) -> _NamedFiles:
+    repository = Repository(model.repo, model.revision, work, report)
+    splits = select_gguf(repository.files, model.tag, model.repo, PREFERRED_TAGS)
+    if splits is None:
+        checkpoint = Checkpoint(model.repo, repository.files, repository.fetch)
+        return _converted(checkpoint, conversion_target(model.tag), work, report, threads)
+    paths = repository.fetch(splits)
+    try:
+        read_header(paths)
+    except EngineFailure as error:
+        raise EngineFailure(
+            f"{splits[0]} in {model.repo} arrived intact, but is not a valid GGUF. "
+            "Use another tag or repository."
+        ) from error
+    return [(PurePosixPath(name).name, path) for name, path in zip(splits, paths, strict=True)]
+
+
+def _converted(
+    checkpoint: Checkpoint, quantization: str, work: Path, report: Report, threads: int
+) -> _NamedFiles:
+    path = convert(checkpoint, quantization, work, report, threads)
+    return [(f"model-{quantization}.gguf", path)]

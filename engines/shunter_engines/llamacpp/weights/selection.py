@@ -1,0 +1,79 @@
+"""Picks one model's GGUF files from the names in a repository or folder."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
+
+from shunter import EngineFailure
+
+from .conversion.checkpoint import has_safetensors
+
+PREFERRED_TAGS = (
+    "Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_XS", "MXFP4", "Q5_K_M", "Q6_K", "Q8_0", "F16", "BF16", "F32",
+)  # fmt: skip
+
+_SPLIT = re.compile(r"-\d{5}-of-(?!00000)(\d{5})\.gguf$")
+_TAG = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q\d|B?FP?(?:16|32)|(?:MX|NV)FP4)[A-Z0-9_]*")
+
+
+def split_names(name: str) -> list[str]:
+    """All parts of the set that this file belongs to, in order."""
+    if not (split := _SPLIT.search(name)):
+        return [name]
+    stem, count = name[: split.start()], int(split[1])
+    return [f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(1, count + 1)]
+
+
+def select_gguf(
+    names: Collection[str], tag: str | None, place: str, preferred: Sequence[str] = ()
+) -> list[str] | None:
+    """The splits that `tag` asks for, or `None` if the safetensors here must be converted."""
+    models = sorted({split_names(name)[0] for name in names if _is_model(name)})
+    if tag:
+        matches = _matching(models, tag)
+    else:
+        matches = next(filter(None, (_matching(models, tag) for tag in preferred)), models)
+    if matches:
+        splits = split_names(_plainest(matches, place))
+        if missing := [name for name in splits if name not in names]:
+            raise EngineFailure(f"{place} lacks a part of the model: {missing[0]}.")
+        return splits
+    if has_safetensors(names):
+        return None
+    if models:
+        raise EngineFailure(f"{place} has no '{tag}'. Its tags are {_describe(models)}.")
+    raise EngineFailure(
+        f"{place} holds neither a GGUF model nor model.safetensors. Use a GGUF repository, as in "
+        "org/repo-GGUF:Q4_K_M, or convert other formats with llama.cpp's convert_hf_to_gguf.py."
+    )
+
+
+def _is_model(name: str) -> bool:
+    """Vision projectors, importance matrices and macOS's `._` files end in .gguf too."""
+    base = PurePosixPath(name).name.lower()
+    return base.endswith(".gguf") and "mmproj" not in base and not base.startswith(("imatrix", "."))
+
+
+def _matching(models: list[str], tag: str) -> list[str]:
+    whole_tag = re.compile(rf"(?<![a-z0-9]){re.escape(tag)}(?![a-z0-9_])", re.IGNORECASE)
+    return (
+        [name for name in models if name == split_names(tag)[0]]
+        or [name for name in models if whole_tag.search(PurePosixPath(name).name)]
+        or [name for name in models if whole_tag.search(name)]
+    )
+
+
+def _plainest(matches: list[str], place: str) -> str:
+    """`x-Q8_0` wins over its variants, such as `x-UD-Q8_0` and `x-Q8_0-00001-of-00002`."""
+    words = {name: set(re.split(r"[-./]", name)) for name in matches}
+    for name in sorted(matches, key=len):
+        if all(words[name] <= others for others in words.values()):
+            return name
+    raise EngineFailure(
+        f"{place} holds several models: {', '.join(matches)}. "
+        f"Name one by its tag or its file, as in {place}:{matches[0]}"
+    )
+
+
+def _describe(models: list[str]) -> str:
+    return ", ".join(sorted({[name, *_TAG.findall(name.upper())][-1] for name in models}))

@@ -1,0 +1,115 @@
+"""What a config's `model:` refers to."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from shunter import EngineFailure
+
+from .conversion.checkpoint import fingerprint
+from .header import read_header
+from .quantizations import conversion_target
+from .selection import select_gguf, split_names
+
+_HUB_MODEL = re.compile(
+    r"""(?P<host>(?:https?://)?(?:www\.)?(?:hf|huggingface)\.co/)?
+    (?P<repo>\w[\w-]*/\w[\w.-]*)
+    (?(host)(?:/(?:tree|blob|resolve)/(?P<revision>[^/?:]+)(?:/(?P<file>[^?:]+))?)?/?(?:\?.*)?)
+    (?::(?P<tag>[^:]+))?""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+class LocalGguf(Struct, frozen=True):
+    files: tuple[Path, ...]
+
+
+class LocalCheckpoint(Struct, frozen=True):
+    folder: Path
+    quantization: str
+    fingerprint: str
+
+    @property
+    def identity(self) -> str:
+        return f"{self.folder}:{self.quantization}@{self.fingerprint}"
+
+
+class HubModel(Struct, frozen=True):
+    repo: str
+    revision: str
+    tag: str | None
+
+    @property
+    def identity(self) -> str:
+        return f"{self.repo}:{(self.tag or '').upper()}@{self.revision}"
+
+
+def parse_source(model: str, config_dir: Path) -> LocalGguf | LocalCheckpoint | HubModel:
+    """A path that exists wins over a hub id of the same spelling."""
+    path = _path(model, config_dir)
+    if model and path.exists():
+        return _local(path, None)
+    untagged, _, tag = model.rpartition(":")
+    if untagged and (base := _path(untagged, config_dir)).exists():
+        return _local(base, _tag(tag))
+    hub = _HUB_MODEL.fullmatch(model)
+    if hub and (hub["host"] or hub["tag"] or not model.lower().endswith(".gguf")):
+        wanted = _tag(hub["tag"]) or unquote(hub["file"] or "") or None
+        return HubModel(hub["repo"], unquote(hub["revision"] or "main"), wanted)
+    raise EngineFailure(
+        f"'{model}' is not a hub id (org/repo or org/repo:TAG), and {path} does not exist."
+        + _nearest_name(path)
+    )
+
+
+def whole_gguf(path: Path) -> tuple[Path, ...]:
+    """All splits of the model that this file is part of, each checked to be there and whole."""
+    files = tuple(path.with_name(name) for name in split_names(path.name))
+    if missing := [file for file in files if not file.is_file()]:
+        raise EngineFailure(
+            f"{missing[0]} is missing. Put all {len(files)} parts of the model in one folder."
+        )
+    metadata = read_header(files).metadata
+    if (parts := metadata.get("split.count") or 1) != len(files):
+        raise EngineFailure(
+            f"{path} belongs to a model of {parts} part(s), but its name says {len(files)}. "
+            "Parts must keep names of the form NAME-00001-of-00002.gguf."
+        )
+    kind = "mmproj" if metadata.get("general.architecture") == "clip" else None
+    if (kind := kind or metadata.get("general.type")) in ("mmproj", "adapter", "imatrix"):
+        raise EngineFailure(f"{path} is an {kind} file. Give the GGUF of the model itself.")
+    return files
+
+
+def _path(text: str, config_dir: Path) -> Path:
+    # Links stay unresolved: in a hub cache, only the links bear the names of the splits.
+    return config_dir.absolute() / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on ~typo)
+
+
+def _tag(text: str | None) -> str | None:
+    return None if not text or text.lower() == "latest" else text
+
+
+def _local(path: Path, tag: str | None) -> LocalGguf | LocalCheckpoint:
+    if not path.is_dir():
+        if path.suffix == ".safetensors":
+            raise EngineFailure(f"Give the folder that holds {path.name}: {path.parent}")
+        if tag:
+            raise EngineFailure(f"{path} is served as it is. Remove ':{tag}' after it.")
+        return LocalGguf(whole_gguf(path))
+    if splits := select_gguf([file.name for file in path.iterdir()], tag, str(path)):
+        return LocalGguf(whole_gguf(path / splits[0]))
+    return LocalCheckpoint(path, conversion_target(tag), fingerprint(path))
+
+
+def _nearest_name(path: Path) -> str:
+    missing = next((part for part in (path, *path.parents) if part.parent.is_dir()), path)
+    names = [entry.name for entry in missing.parent.glob("*")]
+    nearest = difflib.get_close_matches(missing.name, names, n=1)
+    if not nearest or nearest == [missing.name]:
+        return ""
+    return f" Did you mean {missing.with_name(nearest[0]) / path.relative_to(missing)}?"

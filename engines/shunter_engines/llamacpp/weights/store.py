@@ -1,0 +1,87 @@
+"""A model's own folder. Files are made in `work/`, and one rename to `ready/` publishes them."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from shunter import EngineFailure
+
+_FORMAT = 1
+_RECORD = "record.json"
+
+
+class _Record(msgspec.Struct):
+    format: int
+    source: str
+    sizes: dict[str, int]
+    """By file name, in the order of the splits."""
+
+
+def ready_files(folder: Path, source: str) -> tuple[Path, ...] | None:
+    """The files made from `source`, unless any is gone or has changed its size."""
+    ready = folder / "ready"
+    try:
+        record = msgspec.json.decode((ready / _RECORD).read_bytes(), type=_Record)
+        whole = all((ready / name).stat().st_size == size for name, size in record.sizes.items())
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    if whole and record.sizes and (record.format, record.source) == (_FORMAT, source):
+        return tuple(ready / name for name in record.sizes)
+    return None
+
+
+def work_folder(folder: Path) -> Path:
+    """It outlives an interrupt, so that downloads resume."""
+    work = folder / "work"
+    work.mkdir(exist_ok=True)
+    return work
+
+
+def publish(folder: Path, source: str, files: Sequence[tuple[str, Path]]) -> None:
+    """Make these `(name, whole file)` pairs the folder's model, and remove all work files."""
+    work, ready = work_folder(folder), folder / "ready"
+    staged = work / "staged"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    for name, path in files:
+        _adopt(path, staged / name, movable=path.is_relative_to(work))
+    sizes = {name: (staged / name).stat().st_size for name, _ in files}
+    (staged / _RECORD).write_bytes(msgspec.json.encode(_Record(_FORMAT, source, sizes)))
+    for path in (*staged.iterdir(), staged):
+        _flush(path)
+    shutil.rmtree(ready, ignore_errors=True)
+    staged.rename(ready)
+    _flush(folder)
+    shutil.rmtree(work)
+
+
+def require_space(folder: Path, size: int) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise disk_full(folder, f"{size / 1e9:.2f} GB are needed and {free / 1e9:.2f} GB are free")
+
+
+def disk_full(folder: Path, detail: str) -> EngineFailure:
+    return EngineFailure(
+        f"Not enough disk space in {folder}: {detail}. "
+        "Free some, or point SHUNTER_HOME at a larger disk, and try again."
+    )
+
+
+def _adopt(path: Path, target: Path, *, movable: bool) -> None:
+    """A hard link takes no space, and survives the cleaning of the cache that it came from."""
+    try:
+        target.hardlink_to(path.resolve())
+    except OSError:
+        whole = path if movable else shutil.copyfile(path, target.with_suffix(".part"))
+        whole.rename(target)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
