@@ -7,12 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from shunter import EngineFailure, ModelSpec, Progress
-
-from . import store
-from .conversion.checkpoint import Checkpoint
-from .conversion.families import read_network
-from .header import Header, read_header
-from .source import LocalCheckpoint, LocalGguf, parse_source
+from shunter_engines.llamacpp.weights import store
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.families import read_network
+from shunter_engines.llamacpp.weights.header import Header, read_header
+from shunter_engines.llamacpp.weights.source import LocalCheckpoint, LocalGguf, parse_source
 
 __all__ = ["Header", "locate", "prepare", "read_header"]
 
@@ -35,6 +34,6 @@ def locate(spec: ModelSpec) -> tuple[Path, ...] | None:
 def prepare(spec: ModelSpec, report: Callable[[Progress], None], threads: int) -> None:
     """Download or convert into `spec.folder`. Safe to kill, to repeat and to run twice at once."""
     if locate(spec) is None:
-        from .preparation import prepare_files
+        from shunter_engines.llamacpp.weights.preparation import prepare_files
 
         prepare_files(spec, report, threads)

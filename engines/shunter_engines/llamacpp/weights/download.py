@@ -10,8 +10,7 @@ import httpx
 from msgspec import Struct
 
 from shunter import EngineFailure
-
-from .meter import Meter, Report
+from shunter_engines.llamacpp.weights.meter import Meter, Report
 
 _TIMEOUT = 60
 _PAUSES = (0.5, 2, 5)  # before each new attempt, while attempts bring no new bytes

@@ -10,8 +10,7 @@ from typing import Any, BinaryIO
 from msgspec import Struct
 
 from shunter import EngineFailure
-
-from .quantizations import BLOCK_SIZES, FILE_TYPES
+from shunter_engines.llamacpp.weights.quantizations import BLOCK_SIZES, FILE_TYPES
 
 _NUMBER_FORMATS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9

@@ -11,10 +11,9 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from shunter import EngineFailure, Progress
-
-from .download import RemoteFile, bytes_missing, download, is_copy
-from .meter import Report
-from .store import require_space
+from shunter_engines.llamacpp.weights.download import RemoteFile, bytes_missing, download, is_copy
+from shunter_engines.llamacpp.weights.meter import Report
+from shunter_engines.llamacpp.weights.store import require_space
 
 _TIMEOUT = 30
 

@@ -8,16 +8,20 @@ from pathlib import Path, PurePosixPath
 from filelock import FileLock, Timeout
 
 from shunter import EngineFailure, ModelSpec, Progress
-
-from . import store
-from .conversion.checkpoint import Checkpoint
-from .conversion.converter import convert
-from .header import read_header
-from .hub import Repository
-from .meter import Report
-from .quantizations import conversion_target
-from .selection import PREFERRED_TAGS, select_gguf
-from .source import HubModel, LocalCheckpoint, LocalGguf, parse_source
+from shunter_engines.llamacpp.weights import store
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.converter import convert
+from shunter_engines.llamacpp.weights.header import read_header
+from shunter_engines.llamacpp.weights.hub import Repository
+from shunter_engines.llamacpp.weights.meter import Report
+from shunter_engines.llamacpp.weights.quantizations import conversion_target
+from shunter_engines.llamacpp.weights.selection import PREFERRED_TAGS, select_gguf
+from shunter_engines.llamacpp.weights.source import (
+    HubModel,
+    LocalCheckpoint,
+    LocalGguf,
+    parse_source,
+)
 
 _NamedFiles = list[tuple[str, Path]]
 

@@ -9,11 +9,10 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from shunter import EngineFailure
-
-from .conversion.checkpoint import fingerprint
-from .header import read_header
-from .quantizations import conversion_target
-from .selection import select_gguf, split_names
+from shunter_engines.llamacpp.weights.conversion.checkpoint import fingerprint
+from shunter_engines.llamacpp.weights.header import read_header
+from shunter_engines.llamacpp.weights.quantizations import conversion_target
+from shunter_engines.llamacpp.weights.selection import select_gguf, split_names
 
 _HUB_MODEL = re.compile(
     r"""(?P<host>(?:https?://)?(?:www\.)?(?:hf|huggingface)\.co/)?

@@ -9,9 +9,8 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from shunter import EngineFailure
-
-from ..header import refuse_lfs_pointer
-from .safetensors import StoredTensor, read_tensors
+from shunter_engines.llamacpp.weights.conversion.safetensors import StoredTensor, read_tensors
+from shunter_engines.llamacpp.weights.header import refuse_lfs_pointer
 
 _T = TypeVar("_T")
 _SINGLE = "model.safetensors"

@@ -8,16 +8,15 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from shunter import EngineFailure
-
-from ... import binding
-from ..meter import INTERVAL, Meter, Report
-from ..quantizations import FILE_TYPES, FLOAT_BYTES
-from ..store import disk_full
-from .checkpoint import Checkpoint
-from .families import read_network
-from .network import Metadata
-from .vocabulary import Vocabulary
-from .writer import write_gguf
+from shunter_engines.llamacpp import binding
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.families import read_network
+from shunter_engines.llamacpp.weights.conversion.network import Metadata
+from shunter_engines.llamacpp.weights.conversion.vocabulary import Vocabulary
+from shunter_engines.llamacpp.weights.conversion.writer import write_gguf
+from shunter_engines.llamacpp.weights.meter import INTERVAL, Meter, Report
+from shunter_engines.llamacpp.weights.quantizations import FILE_TYPES, FLOAT_BYTES
+from shunter_engines.llamacpp.weights.store import disk_full
 
 _NEARLY_FULL = 2**24
 

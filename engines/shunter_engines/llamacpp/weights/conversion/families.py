@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from .checkpoint import Checkpoint
-from .llama import read_llama, read_mistral
-from .network import Network
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.llama import read_llama, read_mistral
+from shunter_engines.llamacpp.weights.conversion.network import Network
 
 _FAMILIES: dict[str, Callable[[Checkpoint], Network]] = {
     "LlamaForCausalLM": read_llama,

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ..quantizations import FLOAT_BYTES
-from .checkpoint import Checkpoint
-from .network import Copied, Metadata, Network, Tensors
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.network import Copied, Metadata, Network, Tensors
+from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
 
 _Count = Annotated[int, Meta(gt=0, lt=2**32)]
 _Positive = Annotated[float, Meta(gt=0)]

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from .checkpoint import Checkpoint
-from .safetensors import StoredTensor
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.safetensors import StoredTensor
 
 Metadata = dict[str, Any]
 """GGUF keys with their values: strings, booleans, counts, floats, and lists of one of those."""

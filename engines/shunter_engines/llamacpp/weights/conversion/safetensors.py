@@ -7,9 +7,8 @@ from typing import Annotated
 import msgspec
 
 from shunter import EngineFailure
-
-from ..header import refuse_lfs_pointer
-from ..quantizations import FLOAT_BYTES
+from shunter_engines.llamacpp.weights.header import refuse_lfs_pointer
+from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _Count = Annotated[int, msgspec.Meta(ge=0)]

@@ -5,9 +5,9 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from .checkpoint import Checkpoint
-from .network import Metadata
-from .tokenizer import AddedToken, TokenId, Tokenizer
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
+from shunter_engines.llamacpp.weights.conversion.network import Metadata
+from shunter_engines.llamacpp.weights.conversion.tokenizer import AddedToken, TokenId, Tokenizer
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 _TURN_MARKER = re.compile(r"<[|｜].+[|｜]>")

@@ -10,11 +10,10 @@ import numpy as np
 import numpy.typing as npt
 
 from shunter import EngineFailure
-
-from ..meter import Meter, Report
-from ..quantizations import FLOAT_BYTES
-from ..store import require_space
-from .network import Copied, Metadata, Tensors
+from shunter_engines.llamacpp.weights.conversion.network import Copied, Metadata, Tensors
+from shunter_engines.llamacpp.weights.meter import Meter, Report
+from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
+from shunter_engines.llamacpp.weights.store import require_space
 
 _BLOCK_VALUES = 2**21
 _STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}  # numpy has no bfloat16
