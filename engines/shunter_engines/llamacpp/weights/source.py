@@ -49,6 +49,7 @@ class HubModel(Struct, frozen=True):
 
 def parse_source(model: str, config_dir: Path) -> LocalGguf | LocalCheckpoint | HubModel:
     """A path that exists wins over a hub id of the same spelling."""
+    model = model.strip()
     path = _path(model, config_dir)
     if model and path.exists():
         return _local(path, None)
@@ -68,6 +69,8 @@ def parse_source(model: str, config_dir: Path) -> LocalGguf | LocalCheckpoint | 
 def whole_gguf(path: Path) -> tuple[Path, ...]:
     """All splits of the model that this file is part of, each checked to be there and whole."""
     files = tuple(path.with_name(name) for name in split_names(path.name))
+    if not path.is_file():
+        raise EngineFailure(f"{path} is not a regular file, nor a link to one.")
     if missing := [file for file in files if not file.is_file()]:
         raise EngineFailure(
             f"{missing[0]} is missing. Put all {len(files)} parts of the model in one folder."
@@ -90,12 +93,13 @@ def _path(text: str, config_dir: Path) -> Path:
 
 
 def _tag(text: str | None) -> str | None:
-    return None if not text or text.lower() == "latest" else text
+    tag = (text or "").strip()
+    return None if tag.lower() in ("", "latest") else tag
 
 
 def _local(path: Path, tag: str | None) -> LocalGguf | LocalCheckpoint:
     if not path.is_dir():
-        if path.suffix == ".safetensors":
+        if path.suffix.lower() == ".safetensors":
             raise EngineFailure(f"Give the folder that holds {path.name}: {path.parent}")
         if tag:
             raise EngineFailure(f"{path} is served as it is. Remove ':{tag}' after it.")

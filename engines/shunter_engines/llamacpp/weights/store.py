@@ -13,8 +13,13 @@ _FORMAT = 1
 _RECORD = "record.json"
 
 
-class _Record(msgspec.Struct):
+class _Versioned(msgspec.Struct):
+    """All that a record of any version is sure to have."""
+
     format: int
+
+
+class _Record(_Versioned):
     source: str
     sizes: dict[str, int]
     """By file name, in the order of the splits."""
@@ -24,9 +29,15 @@ def ready_files(folder: Path, source: str) -> tuple[Path, ...] | None:
     """The files made from `source`, unless any is gone or has changed its size."""
     ready = folder / "ready"
     try:
-        record = msgspec.json.decode((ready / _RECORD).read_bytes(), type=_Record)
+        data = (ready / _RECORD).read_bytes()
+        if (version := msgspec.json.decode(data, type=_Versioned).format) > _FORMAT:
+            raise EngineFailure(
+                f"{folder} was written by a newer Shunter (format {version}, and this one reads "
+                f"{_FORMAT}). Upgrade Shunter, or delete that folder to prepare the model again."
+            )
+        record = msgspec.json.decode(data, type=_Record)
         whole = all((ready / name).stat().st_size == size for name, size in record.sizes.items())
-    except (FileNotFoundError, msgspec.DecodeError):
+    except (FileNotFoundError, UnicodeDecodeError, msgspec.DecodeError):
         return None
     if whole and record.sizes and (record.format, record.source) == (_FORMAT, source):
         return tuple(ready / name for name in record.sizes)

@@ -63,7 +63,8 @@ class Checkpoint:
         [path] = self._fetch([name])
         data = path.read_bytes()
         refuse_lfs_pointer(path, data)
-        return data.decode("utf-8-sig", errors="replace")
+        # Windows tools save with a BOM, as UTF-16 and with CRLF.
+        return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n")
 
     def json(self, name: str, shape: type[_T], *, optional: bool = False) -> _T:
         """An optional file that is absent reads as an empty object."""
@@ -73,7 +74,7 @@ class Checkpoint:
                 {} if optional and name not in self.names else json.loads(self.text(name))
             )
             return msgspec.convert(content, shape, strict=False)
-        except (ValueError, msgspec.ValidationError) as error:
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise self.refusal(f"its {name} is not valid ({error})") from error
 
     def tensors(self) -> dict[str, StoredTensor]:

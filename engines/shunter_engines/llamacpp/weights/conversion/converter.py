@@ -11,7 +11,7 @@ from shunter import EngineFailure
 from shunter_engines.llamacpp import binding
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.families import read_network
-from shunter_engines.llamacpp.weights.conversion.network import Metadata
+from shunter_engines.llamacpp.weights.conversion.network import Float32, Metadata
 from shunter_engines.llamacpp.weights.conversion.vocabulary import Vocabulary
 from shunter_engines.llamacpp.weights.conversion.writer import write_gguf
 from shunter_engines.llamacpp.weights.meter import INTERVAL, Meter, Report
@@ -22,11 +22,11 @@ _NEARLY_FULL = 2**24
 
 
 class _Generation(Struct):
-    temperature: float | None = None
+    temperature: Float32 | None = None
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    repetition_penalty: float | None = None
+    top_p: Float32 | None = None
+    min_p: Float32 | None = None
+    repetition_penalty: Float32 | None = None
 
 
 def convert(
@@ -44,8 +44,7 @@ def convert(
         **Vocabulary(checkpoint, network.vocabulary_size).metadata(),
     }
     floats, quantized = work / "floats.part", work / "quantized.part"
-    for leftover in (floats, quantized):
-        leftover.unlink(missing_ok=True)
+    _remove(floats, quantized)  # a killed conversion leaves them
     tensors = network.tensors(checkpoint)
     dtype = quantization if quantization in FLOAT_BYTES else None
     if dtype:
@@ -57,9 +56,13 @@ def convert(
         _quantize(floats, quantized, quantization, report, threads)
         return quantized
     except BaseException:
-        for leftover in (floats, quantized):
-            leftover.unlink(missing_ok=True)
+        _remove(floats, quantized)
         raise
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
 
 
 def _sampling(checkpoint: Checkpoint) -> Metadata:

@@ -11,7 +11,7 @@ from shunter_engines.llamacpp.weights.conversion.network import Copied, Metadata
 from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
 
 _Count = Annotated[int, Meta(gt=0, lt=2**32)]
-_Positive = Annotated[float, Meta(gt=0)]
+_Positive = Annotated[float, Meta(gt=0, le=3e38)]
 _EMBEDDING, _OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 
 
@@ -20,7 +20,7 @@ class _Rope(Struct):
     type: str = "default"  # the older spelling
     rope_theta: _Positive | None = None
     partial_rotary_factor: float = 1
-    factor: _Positive = 1
+    factor: _Positive = 1.0
     low_freq_factor: _Positive = 1
     high_freq_factor: _Positive = 4
     original_max_position_embeddings: _Count | None = None
@@ -33,7 +33,7 @@ class _Rope(Struct):
 class _Llama(Struct, kw_only=True):
     """config.json, with transformers' defaults for the keys that a file may leave out."""
 
-    vocab_size: Annotated[int, Meta(gt=0, le=2**24)]
+    vocab_size: Annotated[int, Meta(gt=0, le=2**21)]
     hidden_size: _Count
     intermediate_size: _Count
     num_hidden_layers: _Count
@@ -41,7 +41,7 @@ class _Llama(Struct, kw_only=True):
     num_key_value_heads: _Count | None = None
     head_dim: _Count | None = None
     max_position_embeddings: _Count = 2048
-    rms_norm_eps: float = 1e-6
+    rms_norm_eps: _Positive = 1e-6
     hidden_act: str = "silu"
     tie_word_embeddings: bool = False
     attention_bias: bool = False

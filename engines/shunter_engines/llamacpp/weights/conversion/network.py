@@ -1,15 +1,17 @@
 """What a model family tells the converter."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.safetensors import StoredTensor
 
 Metadata = dict[str, Any]
 """GGUF keys with their values: strings, booleans, counts, floats, and lists of one of those."""
+
+Float32 = Annotated[float, Meta(ge=-3e38, le=3e38)]
 
 
 class Copied(Struct, frozen=True):

@@ -39,7 +39,7 @@ def read_tensors(path: Path) -> dict[str, StoredTensor]:
         entries.pop("__metadata__", None)
         data = range(8 + length, path.stat().st_size)
         return {name: _tensor(path, data, entry) for name, entry in entries.items()}
-    except (ValueError, msgspec.DecodeError) as error:
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise EngineFailure(
             f"{path} is truncated or damaged ({error}). Download or copy it again."
         ) from error

@@ -69,15 +69,15 @@ class Tokenizer(Struct):
     def is_plain_bpe(self) -> bool:
         model = self.model
         affixed = model.continuing_subword_prefix or model.end_of_word_suffix
-        return model.type == "BPE" and bool(self.vocabulary) and not affixed
+        return model.type == "BPE" and bool(self.vocabulary and model.merges) and not affixed
 
     @property
     def adds_bos(self) -> bool:
-        return any(
-            "SpecialToken" in piece
-            for step in _steps(self.post_processor)
-            for piece in step.get("single", [])[:1]
-        )
+        for step in _steps(self.post_processor):
+            match step:
+                case {"single": [{"SpecialToken": _}, *_]}:
+                    return True
+        return False
 
     def byte_level_name(self) -> str | None:
         """llama.cpp's name for this byte-level pre-tokenizer, if it has one."""
@@ -104,13 +104,14 @@ class Tokenizer(Struct):
         return None
 
 
-def _steps(step: _Step | None) -> Iterator[_Step]:
-    if step and step.get("type") == "Sequence":
-        for key in ("normalizers", "pretokenizers", "processors"):
-            for inner in step.get(key, []):
-                yield from _steps(inner)
-    elif step:
-        yield step
+def _steps(step: object) -> Iterator[_Step]:
+    """The steps in order, with sequences flattened."""
+    match step:
+        case {"normalizers": [*inner]} | {"pretokenizers": [*inner]} | {"processors": [*inner]}:
+            for each in inner:
+                yield from _steps(each)
+        case dict():
+            yield step
 
 
 def _patterns(step: _Step) -> list[str | None]:
