@@ -4,6 +4,7 @@ import ctypes
 import logging
 import math
 import os
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 from llama_cpp._ggml import libggml
 
-from shunter import EngineFailure, Sampling
+from shunter import EngineFailure, InvalidRequest, Sampling
 
 _c: Any = llama_cpp  # its annotations describe pointers too loosely to check against
 _log = logging.getLogger("shunter.llamacpp")
@@ -92,6 +93,9 @@ class Model:
         self.pointer = _c.llama_model_load_from_file(os.fsencode(path), params)
         if not self.pointer:
             raise _failure(f"load {path.name}")
+        # Freed with its last user, since a tokenizer may outlive its engine.
+        self.close = weakref.finalize(self, _c.llama_model_free, self.pointer)
+        self.close.atexit = False  # a thread may still be decoding
         self._vocab = _c.llama_model_get_vocab(self.pointer)
         self.vocab_size: int = _c.llama_vocab_n_tokens(self._vocab)
         self.bos: int = _c.llama_vocab_bos(self._vocab)
@@ -125,7 +129,7 @@ class Model:
         return bool(_c.llama_vocab_is_eog(self._vocab, token))
 
     def tokenize(self, text: str, *, parse_special: bool) -> list[int]:
-        data = text.encode()
+        data = text.encode(errors="replace")  # JSON can hold half a surrogate pair
         room = len(data) // 2 + 8
         while True:
             tokens = (ctypes.c_int32 * room)()
@@ -137,6 +141,8 @@ class Model:
             room = -count
 
     def piece(self, token: int, *, special: bool) -> bytes:
+        if not 0 <= token < self.vocab_size:  # llama.cpp would abort
+            raise InvalidRequest(f"Token id {token} is outside the model's {self.vocab_size} ids.")
         room = 32
         while True:
             buffer = ctypes.create_string_buffer(room)
@@ -144,9 +150,6 @@ class Model:
             if length >= 0:
                 return buffer.raw[:length]
             room = -length
-
-    def close(self) -> None:
-        _c.llama_model_free(self.pointer)
 
 
 class Context:
@@ -164,7 +167,7 @@ class Context:
         kv_type: str = "f16",
     ) -> None:
         params = _c.llama_context_default_params()
-        params.n_ctx = cells
+        params.n_ctx = max(cells, batch)  # or llama.cpp would shrink the batch
         params.n_seq_max = params.n_outputs_max = slots
         params.n_batch = batch
         params.n_ubatch = min(batch, 512)
@@ -176,10 +179,15 @@ class Context:
         self.pointer = _c.llama_init_from_model(model.pointer, params)
         if not self.pointer:
             raise _failure(f"create a KV cache of {cells} tokens")
-        self.batch_size: int = _c.llama_n_batch(self.pointer)
-        self._vocab_size = model.vocab_size
+        self._model = model
         self._memory = _c.llama_get_memory(self.pointer)
         self._batch = _c.llama_batch_init(batch, 0, 1)
+
+    @property
+    def can_generate(self) -> bool:
+        """False for embedding, encoder-decoder and diffusion models: sampling them aborts."""
+        causal = self._memory and _c.llama_get_causal_attn(self.pointer)
+        return bool(causal) and not _c.llama_model_has_encoder(self._model.pointer)
 
     def decode(self, runs: Sequence[tuple[int, int, Sequence[int], bool]]) -> bool:
         """Run `(slot, first position, tokens, wants logits for the last)` runs as one batch.
@@ -205,13 +213,13 @@ class Context:
     def logits(self, row: int) -> npt.NDArray[np.float32]:
         """A view of one batch row's logits, valid until the next decode."""
         pointer = _c.llama_get_logits_ith(self.pointer, row)
-        return np.ctypeslib.as_array(pointer, shape=(self._vocab_size,))
+        return np.ctypeslib.as_array(pointer, shape=(self._model.vocab_size,))
 
     def trim(self, slot: int, length: int) -> bool:
         return bool(_c.llama_memory_seq_rm(self._memory, slot, length, -1))
 
-    def share(self, source: int, target: int, length: int) -> None:
-        _c.llama_memory_seq_cp(self._memory, source, target, 0, length)
+    def share(self, source: int, target: int) -> None:
+        _c.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
     def save(self, slot: int) -> object:
         size = _c.llama_state_seq_get_size_ext(self.pointer, slot, _PARTIAL_STATE)

@@ -17,7 +17,7 @@ class Memory(Protocol):
     """The model's memory: the KV cache, and any state beside it."""
 
     def trim(self, slot: int, length: int) -> bool: ...
-    def share(self, source: int, target: int, length: int) -> None: ...
+    def share(self, source: int, target: int) -> None: ...
     def save(self, slot: int) -> object: ...
     def restore(self, slot: int, state: object) -> bool: ...
 
@@ -122,9 +122,10 @@ class PrefixCache:
         return max((length for length in slot.checkpoints if length <= common), default=0)
 
     def _copy(self, source: Slot, target: Slot, length: int) -> None:
+        """The memory gets all of `source`, so `target` must be cut to `length` afterwards."""
         self._cut(target, 0)
         if length:
-            self._memory.share(source.id, target.id, length)
+            self._memory.share(source.id, target.id)  # some memories abort on a partial copy
             target.tokens = source.tokens[:length]
             target.checkpoints = dict(source.checkpoints)
             for other in self.slots:

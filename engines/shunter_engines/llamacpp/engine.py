@@ -5,9 +5,13 @@ import logging
 from collections.abc import AsyncGenerator
 from functools import partial
 
+from msgspec.structs import replace
+
 from shunter import (
+    ContextOverflow,
     EngineFailure,
     Finish,
+    InvalidRequest,
     ModelInfo,
     ModelSpec,
     Start,
@@ -45,15 +49,20 @@ class LlamaCppEngine(TokenEngine):
         )
         self.tokenizer = GgufTokenizer(self._model, info.chat_template)
         self._context, cells = self._allocate(spec, info, batch, threads)
+        if not self._context.can_generate:
+            self._context.close()
+            raise EngineFailure(
+                f"{info.files[0].name} ({info.family}) does not write text token by token. "
+                "Use a chat or completion model."
+            )
         cache = PrefixCache(
             self._context,
             slots=options.slots,
             cells=cells,
             trimmable=self._model.memory_can_be_trimmed,
         )
-        scheduler = Scheduler[Job](
-            cache, batch=self._context.batch_size, chunk=options.prefill_chunk or chunk
-        )
+        scheduler = Scheduler[Job](cache, batch=batch, chunk=options.prefill_chunk or chunk)
+        self._closed = False
         self._queues: dict[Job, asyncio.Queue[Output]] = {}
         deliver = partial(loop.call_soon_threadsafe, self._dispatch)
         self._steps = StepLoop(self._model, self._context, cache, scheduler, deliver)
@@ -66,8 +75,7 @@ class LlamaCppEngine(TokenEngine):
     async def generate(
         self, request: TokenRequest
     ) -> AsyncGenerator[Start | Tokens | Finish, None]:
-        assert request.sampling.max_tokens
-        job = Job(list(request.tokens), request.sampling, request.sampling.max_tokens)
+        job = self._job(request)
         self._queues[job] = queue = asyncio.Queue()
         self._steps.submit(job)
         try:
@@ -83,8 +91,26 @@ class LlamaCppEngine(TokenEngine):
             self._steps.cancel(job)
 
     async def close(self) -> None:
-        for close in (self._steps.close, self._context.close, self._model.close):
-            await asyncio.to_thread(close)
+        if not self._closed:
+            self._closed = True
+            await asyncio.to_thread(self._steps.close)
+            self._context.close()
+
+    def _job(self, request: TokenRequest) -> Job:
+        """Refuse here what would fail a whole batch, or abort llama.cpp."""
+        tokens, size = list(request.tokens), self.tokenizer.size
+        if self._closed:
+            raise EngineFailure("The model was unloaded.")
+        if not tokens:
+            raise InvalidRequest("The prompt is empty.", field="prompt")
+        if min(tokens) < 0 or max(tokens) >= size:
+            raise InvalidRequest(f"Token ids must lie between 0 and {size - 1}.", field="prompt")
+        if (room := self.context - len(tokens)) < 1:
+            raise ContextOverflow(
+                f"A prompt of {len(tokens)} tokens leaves no room in a context of {self.context}."
+            )
+        limit = min(request.sampling.max_tokens or room, room)
+        return Job(tokens, replace(request.sampling, max_tokens=limit), limit)
 
     def _allocate(
         self, spec: ModelSpec, info: ModelInfo, batch: int, threads: int

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import os
+import re
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from shunter import EngineFailure, ModelInfo, ModelSpec, Progress, Provider, Sampling, TokenEngine
+from shunter import Fit, ModelInfo, ModelSpec, Progress, Provider, Sampling, TokenEngine
 from shunter_engines.llamacpp import machine, weights
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.sizing import choose_sizes
@@ -20,6 +23,11 @@ _CAPABILITIES = frozenset(
         *("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens"),
         *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
     }
+)
+_GGUF = Fit(score=90, reason="it is a GGUF, llama.cpp's own format")
+_CONVERTIBLE = Fit(score=50, reason="llama.cpp runs it on any hardware, once converted to GGUF")
+_HUB_ID = re.compile(
+    r"(https?://)?(www\.)?(hf|huggingface)\.co/\S+|\w[\w-]*/\w[\w.-]*(:[^:]+)?", re.ASCII
 )
 _SAMPLING_KEYS = {
     "general.sampling.temp": "temperature",
@@ -34,11 +42,25 @@ _SAMPLING_KEYS = {
 class LlamaCppProvider(Provider):
     name = "llamacpp"
     Options = Options
+    capabilities = _CAPABILITIES
 
     def unavailable(self) -> str | None:
         if find_spec("llama_cpp") and find_spec("gguf"):
             return None
         return "llama.cpp is not installed. Install it with: pip install 'shunter[llamacpp]'"
+
+    def suits(self, model: str, config_dir: Path) -> Fit | None:
+        for name in filter(None, (model, model.rpartition(":")[0])):
+            path = config_dir / os.path.expanduser(name)  # noqa: PTH111 (Path's raises on ~typo)
+            with contextlib.suppress(OSError, ValueError):
+                if path.exists():
+                    return _local_fit(path)
+        # A GGUF that is missing is still ours, so that the error comes from here.
+        if model.lower().endswith(".gguf"):
+            return _GGUF
+        if _HUB_ID.fullmatch(model):
+            return _GGUF if "gguf" in model.lower() else _CONVERTIBLE
+        return None
 
     async def describe(self, spec: ModelSpec) -> ModelInfo:
         return await asyncio.to_thread(_describe, spec)
@@ -53,14 +75,23 @@ class LlamaCppProvider(Provider):
         return await asyncio.to_thread(LlamaCppEngine, spec, info, asyncio.get_running_loop())
 
 
+def _local_fit(path: Path) -> Fit | None:
+    if path.is_dir():
+        suffixes = {file.suffix.lower() for file in path.iterdir()}
+    else:
+        with path.open("rb") as file:  # blobs in a cache have no suffix
+            suffixes = {".gguf" if file.read(4) == b"GGUF" else path.suffix.lower()}
+    if ".gguf" in suffixes:
+        return _GGUF
+    return _CONVERTIBLE if ".safetensors" in suffixes else None
+
+
 def _describe(spec: ModelSpec) -> ModelInfo:
     files = weights.locate(spec)
     if files is None:
         return ModelInfo(capabilities=_CAPABILITIES, prepared=False, context=spec.context)
     header = weights.read_header(files)
     metadata = dict(header.metadata)
-    if metadata.get("general.architecture") == "clip":
-        raise EngineFailure(f"{files[0].name} is an image projector. Name the model's own GGUF.")
     sizes = choose_sizes(metadata, files, spec.options, spec.context)
     return ModelInfo(
         capabilities=_CAPABILITIES,
@@ -82,9 +113,7 @@ def _own_sampling(metadata: Mapping[str, Any]) -> Sampling:
     values = {}
     for key, field in _SAMPLING_KEYS.items():
         if key in metadata:
-            # Rounding undoes float32: the file's 0.6 reads as 0.60000002.
-            value = round(metadata[key], 6) if isinstance(metadata[key], float) else metadata[key]
             with contextlib.suppress(msgspec.ValidationError):
-                msgspec.convert({field: value}, Sampling)
-                values[field] = value
+                msgspec.convert({field: metadata[key]}, Sampling)
+                values[field] = metadata[key]
     return Sampling(**values)

@@ -78,7 +78,9 @@ class Scheduler(Generic[S]):
         while True:
             counts = self._share_out()
             if self._cache.used + sum(counts.values()) <= self._cache.cells:
-                return {sequence: self._run(sequence, count) for sequence, count in counts.items()}
+                # In slot order: recurrent models run only neighbouring slots together.
+                order = sorted(counts, key=lambda sequence: self._running[sequence].id)
+                return {sequence: self._run(sequence, counts[sequence]) for sequence in order}
             self.make_room()
 
     def commit(self, plan: dict[S, Run]) -> None:

@@ -1,0 +1,81 @@
+import pytest
+
+from tests.support.fake_memory import Simulation
+
+SYSTEM = list(range(100))
+
+
+def text(start, length):
+    return list(range(start, start + length))
+
+
+def test_the_longest_prefix_is_reused():
+    run = Simulation()
+    for prompt in (SYSTEM[:30] + text(500, 20), SYSTEM + text(600, 20), SYSTEM[:60] + text(700, 9)):
+        run.ask(prompt)
+    assert run.ask(SYSTEM + text(600, 5) + text(800, 5)).cached == 105
+
+
+def test_the_last_token_is_always_computed_for_its_logits():
+    run = Simulation()
+    run.ask(SYSTEM)
+    assert run.ask(SYSTEM).cached == 99
+
+
+def test_a_shared_prefix_takes_its_cells_once():
+    run = Simulation()
+    run.ask(SYSTEM + text(500, 10))
+    run.ask(SYSTEM + text(600, 10))
+    assert run.memory.used == 120
+
+
+def test_a_running_request_lends_its_prefix():
+    run = Simulation(batch=200)
+    run.add(SYSTEM + text(500, 10), reply=50)
+    run.step()
+    assert run.ask(SYSTEM + text(600, 10)).cached == 100
+
+
+def test_a_branch_leaves_the_other_conversation_cached():
+    run = Simulation()
+    first = run.ask(SYSTEM + text(500, 50), reply=10)
+    run.ask(SYSTEM + text(600, 50))
+    assert run.ask([*first.tokens, 7]).cached == 159
+
+
+def test_the_least_recently_used_tokens_go_first():
+    run = Simulation(cells=250)
+    for start in (1000, 2000, 3000):
+        run.ask(text(start, 100))
+    assert run.ask(text(2000, 101)).cached == 100
+    assert run.ask(text(1000, 101)).cached == 0
+
+
+def test_eviction_keeps_the_start_of_a_long_prompt():
+    run = Simulation(cells=1000)
+    run.ask(text(1000, 950))
+    run.ask(text(5000, 100))
+    assert run.ask(text(1000, 950)).cached == 950 - 256
+
+
+class TestMemoryThatCannotBeTrimmed:
+    @pytest.fixture
+    def run(self):
+        return Simulation(trimmable=False)
+
+    def test_a_conversation_goes_on_from_its_end(self, run):
+        first = run.ask(SYSTEM, reply=10)
+        assert run.ask(first.tokens + text(500, 5)).cached == 109
+
+    def test_a_changed_ending_goes_back_to_a_checkpoint(self, run):
+        run.ask(SYSTEM, reply=10)
+        assert run.ask(SYSTEM[:97] + text(500, 20)).cached == 92
+
+    def test_a_checkpoint_is_saved_where_prompts_part(self, run):
+        cached = [run.ask(SYSTEM + text(start, 50)).cached for start in (500, 600, 700)]
+        assert cached == [0, 0, 100]
+
+    def test_a_checkpoint_that_fails_to_load_means_starting_over(self, run):
+        run.ask(SYSTEM, reply=10)
+        run.memory.restores = False
+        assert run.ask(SYSTEM).cached == 0

@@ -1,0 +1,118 @@
+import random
+
+import pytest
+
+from tests.support.fake_memory import Simulation, next_token
+
+
+def text(start, length):
+    return list(range(start, start + length))
+
+
+def sizes(plan):
+    return {request: len(run.tokens) for request, run in plan.items()}
+
+
+def test_a_prompt_alone_is_read_in_whole_batches():
+    run = Simulation(batch=64)
+    request = run.add(text(0, 150), reply=2)
+    assert [sizes(run.step())[request] for _ in range(4)] == [64, 64, 22, 1]
+
+
+def test_a_long_prompt_does_not_freeze_a_stream():
+    run = Simulation(chunk=16)
+    writer = run.add(text(0, 5), reply=100)
+    run.step()
+    reader = run.add(text(100, 600))
+    assert [sizes(run.step()) for _ in range(40)] == [{writer: 1, reader: 15}] * 40
+
+
+def test_a_short_prompt_overtakes_a_long_one():
+    run = Simulation()
+    long, short = run.add(text(0, 600)), run.add(text(1000, 10))
+    run.step()
+    assert (long.left, short.left) == (1, 0)
+
+
+def test_a_stream_of_short_prompts_does_not_starve_a_long_one():
+    run = Simulation(batch=64)
+    long = run.add(text(0, 640))
+    for step in range(20):
+        for index in range(3):
+            run.add(text(1000 * (3 * step + index + 1), 30))
+        run.step()
+    assert not long.left
+
+
+def test_a_large_request_is_not_passed_over_for_small_ones():
+    run = Simulation(cells=200)
+    run.add(text(0, 50), reply=20)
+    large = run.add(text(1000, 190))
+    small = run.add(text(2000, 5))
+    while not large.admissions:
+        assert not small.admissions
+        run.step()
+
+
+def test_requests_beyond_the_slots_wait_their_turn():
+    run = Simulation(slots=2)
+    requests = [run.add(text(100 * index, 5), reply=3) for index in range(5)]
+    assert [set(run.step()) for _ in range(9)][::3] == [
+        set(requests[:2]),
+        set(requests[2:4]),
+        set(requests[4:]),
+    ]
+
+
+def test_the_youngest_is_preempted_when_the_pool_fills_and_resumes_later():
+    run = Simulation(cells=100)
+    old, young = run.add(text(0, 10), reply=80), run.add(text(100, 10), reply=80)
+    run.finish()
+    assert (old.admissions, young.admissions) == (1, 2)
+    assert len(old.tokens) == len(young.tokens) == 90
+
+
+def test_a_cancelled_request_frees_its_slot_and_keeps_its_cache():
+    run = Simulation(slots=1)
+    first, second = run.add(text(0, 200)), run.add(text(0, 200))
+    run.step()
+    run.scheduler.remove(first)
+    assert list(run.step()) == [second]
+    assert second.cached == 64
+
+
+def test_a_request_larger_than_the_pool_is_an_error_and_not_a_hang():
+    with pytest.raises(MemoryError):
+        Simulation(cells=50).ask(text(0, 51))
+
+
+@pytest.mark.parametrize("trimmable", [True, False])
+@pytest.mark.parametrize("seed", range(60))
+def test_any_traffic_ends_with_the_right_replies(seed, trimmable):
+    """`Simulation.step` checks the cell count and each slot's content after every batch."""
+    rng = random.Random(seed)
+    slots, cells = rng.choice([1, 2, 3, 8]), rng.choice([20, 90, 150, 400])
+    batch, chunk = slots + rng.choice([1, 10, 100]), rng.choice([1, 8, 64])
+    run = Simulation(slots=slots, cells=cells, batch=batch, chunk=chunk, trimmable=trimmable)
+    requests, cancelled = {}, set()
+    for _ in range(150):
+        if rng.random() < 0.15:
+            base = rng.choice([[], *(request.tokens for request in requests)])
+            base = base[: rng.choice([len(base), rng.randint(0, len(base))])]
+            prompt = (base + rng.choices(range(3), k=rng.randint(1, 50)))[: cells - 1]
+            reply = rng.randint(1, min(60, cells - len(prompt)))
+            requests[run.add(prompt, reply)] = (prompt, reply)
+        if rng.random() < 0.04 and run.scheduler.sequences:
+            cancelled.add(victim := rng.choice(run.scheduler.sequences))
+            run.scheduler.remove(victim)
+        run.memory.restores = rng.random() < 0.9
+        if run.scheduler.sequences:
+            run.step()
+    run.finish()
+
+    assert not any(slot.busy for slot in run.cache.slots)
+    for request, (prompt, reply) in requests.items():
+        expected = list(prompt)
+        for _ in range(reply):
+            expected.append(next_token(expected))
+        assert request.tokens == expected[: len(request.tokens) if request in cancelled else None]

@@ -1,0 +1,131 @@
+"""Tiny GGUFs with random weights, one for each kind of memory that llama.cpp has.
+
+Their text is noise, but each token depends on all that came before, so a wrong cache shows.
+Their vocabulary is <unk>, <s>, </s> and the 256 bytes. </s> is suppressed: replies never stop.
+"""
+
+import gguf
+import numpy as np
+
+VOCABULARY = 259
+WINDOW = 16
+_WIDTH, _HEADS, _FEED = 64, 2, 96
+_HEAD = _WIDTH // _HEADS
+
+_ATTENTION = {f"attn_{name}.weight": (_WIDTH, _WIDTH) for name in ("q", "k", "v", "output")}
+_HEAD_NORMS = {"attn_q_norm.weight": (_HEAD,), "attn_k_norm.weight": (_HEAD,)}
+_FEED_FORWARD = {
+    "ffn_norm.weight": (_WIDTH,),
+    "ffn_gate.weight": (_FEED, _WIDTH),
+    "ffn_up.weight": (_FEED, _WIDTH),
+    "ffn_down.weight": (_WIDTH, _FEED),
+}
+_EXPERTS = {
+    "ffn_norm.weight": (_WIDTH,),
+    "ffn_gate_inp.weight": (4, _WIDTH),
+    "ffn_gate_exps.weight": (4, _FEED, _WIDTH),
+    "ffn_up_exps.weight": (4, _FEED, _WIDTH),
+    "ffn_down_exps.weight": (4, _WIDTH, _FEED),
+}
+_CONVOLUTION = {
+    "shortconv.conv.weight": (_WIDTH, 3),
+    "shortconv.in_proj.weight": (3 * _WIDTH, _WIDTH),
+    "shortconv.out_proj.weight": (_WIDTH, _WIDTH),
+}
+_STATE_SPACE = {
+    "ssm_in.weight": (4 * _WIDTH, _WIDTH),
+    "ssm_conv1d.weight": (2 * _WIDTH, 4),
+    "ssm_conv1d.bias": (2 * _WIDTH,),
+    "ssm_x.weight": (4 + 2 * 16, 2 * _WIDTH),
+    "ssm_dt.weight": (2 * _WIDTH, 4),
+    "ssm_dt.bias": (2 * _WIDTH,),
+    "ssm_a": (2 * _WIDTH, 16),
+    "ssm_d": (2 * _WIDTH,),
+    "ssm_out.weight": (_WIDTH, 2 * _WIDTH),
+}
+_POST_NORMS = {"post_attention_norm.weight": (_WIDTH,), "post_ffw_norm.weight": (_WIDTH,)}
+
+# kind: (architecture, its own keys, each layer's tensors)
+_KINDS = {
+    "plain": ("llama", {}, [_ATTENTION | _FEED_FORWARD] * 2),
+    "experts": ("llama", {"expert_count": 4, "expert_used_count": 2}, [_ATTENTION | _EXPERTS] * 2),
+    "hybrid": (
+        "lfm2",
+        {"attention.head_count_kv": [0, _HEADS, 0], "shortconv.l_cache": 3},
+        [m | _FEED_FORWARD for m in (_CONVOLUTION, _ATTENTION | _HEAD_NORMS, _CONVOLUTION)],
+    ),
+    "recurrent": (
+        "mamba",
+        {
+            "attention.head_count": 0,
+            "ssm.conv_kernel": 4,
+            "ssm.inner_size": 2 * _WIDTH,
+            "ssm.state_size": 16,
+            "ssm.time_step_rank": 4,
+        },
+        [_STATE_SPACE] * 2,
+    ),
+    "window": (
+        "gemma3",
+        {"attention.sliding_window": WINDOW, "attention.sliding_window_pattern": 2},
+        [_ATTENTION | _HEAD_NORMS | _FEED_FORWARD | _POST_NORMS] * 3,
+    ),
+}
+
+
+def tiny_gguf(path, kind="plain", metadata=None):
+    """Write a "plain", "experts", "hybrid", "recurrent" or "window" model, and return its path."""
+    architecture, own_keys, layers = _KINDS[kind]
+    keys = {
+        "context_length": 4096,
+        "block_count": len(layers),
+        "embedding_length": _WIDTH,
+        "feed_forward_length": _FEED,
+        "attention.head_count": _HEADS,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        **own_keys,
+    }
+    writer = gguf.GGUFWriter(path, architecture)
+    keys = {f"{architecture}.{key}": value for key, value in keys.items()}
+    for key, value in (keys | _vocabulary() | (metadata or {})).items():
+        value_type = gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(
+            key, value, gguf.GGUFValueType.UINT32 if type(value) is int else value_type
+        )
+
+    shapes = {
+        "token_embd.weight": (VOCABULARY, _WIDTH),
+        "token_embd_norm.weight" if architecture == "lfm2" else "output_norm.weight": (_WIDTH,),
+        "output.weight": (VOCABULARY, _WIDTH),
+    }
+    for index, layer in enumerate(layers):
+        layer = {"attn_norm.weight": (_WIDTH,), **layer}
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
+    random = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        writer.add_tensor(name, _values(name, shape, random).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _vocabulary():
+    kinds = gguf.TokenType
+    return {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": ["<unk>", "<s>", "</s>", *(f"<0x{n:02X}>" for n in range(256))],
+        "tokenizer.ggml.token_type": [
+            int(kind) for kind in (kinds.UNKNOWN, *[kinds.CONTROL] * 2, *[kinds.BYTE] * 256)
+        ],
+        "tokenizer.ggml.suppress_tokens": [2],
+    }
+
+
+def _values(name, shape, random):
+    if name.endswith("norm.weight"):
+        return np.ones(shape)
+    if name.endswith("ssm_a"):
+        return -random.uniform(0.001, 0.05, shape)  # a slow decay, and so a long memory
+    return random.normal(0, shape[-1] ** -0.5, shape)
