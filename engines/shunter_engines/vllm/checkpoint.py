@@ -1,0 +1,118 @@
+"""What the files of a safetensors model say about it."""
+
+import contextlib
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from shunter import EngineFailure, Sampling
+
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_SAMPLING_KEYS = {
+    **{key: key for key in ("temperature", "top_p", "top_k", "min_p")},
+    **{key: key for key in ("presence_penalty", "frequency_penalty")},
+    "repetition_penalty": "repeat_penalty",
+}
+
+
+class _Tensor(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def weights(self) -> tuple[Path, ...]:
+        """The files that the weights belong in, whether they are there or not."""
+        shards = self.json("model.safetensors.index.json").get("weight_map")
+        names = {*map(str, shards.values())} if isinstance(shards, dict) else set()
+        names = names or {file.name for file in self.folder.glob("*.safetensors")}
+        return tuple(self.folder / name for name in sorted(names or {"model.safetensors"}))
+
+    def missing(self, *, tokenizer: bool) -> str | None:
+        """The name of a file that vLLM needs and the folder lacks."""
+        needed = [*self.weights(), self.folder / "config.json"]
+        if tokenizer:
+            needed.append(self.folder / "tokenizer_config.json")
+            if not any((self.folder / name).is_file() for name in _VOCABULARIES):
+                needed.append(self.folder / _VOCABULARIES[0])
+        return next((file.name for file in needed if not file.is_file()), None)
+
+    def json(self, name: str) -> dict[str, Any]:
+        """A file that is absent reads as an empty object."""
+        path = self.folder / name
+        if not path.is_file():
+            return {}
+        try:
+            # As strict as transformers, which takes NaN but no byte-order mark.
+            return msgspec.convert(json.loads(path.read_text("utf-8")), dict[str, Any])
+        except (ValueError, msgspec.ValidationError) as error:
+            raise EngineFailure(f"{path} is not valid: {error}.") from error
+
+    def context(self) -> int | None:
+        config = self.json("config.json")
+        if isinstance(config.get("text_config"), dict):
+            config = config["text_config"]
+        return next((config[k] for k in _CONTEXT_KEYS if isinstance(config.get(k), int)), None)
+
+    def chat_template(self) -> str | None:
+        if (path := self.folder / "chat_template.jinja").is_file():
+            return path.read_text("utf-8-sig", errors="replace")
+        template = self.json("tokenizer_config.json").get("chat_template")
+        match template or self.json("chat_template.json").get("chat_template"):
+            case str(source):
+                return source
+            case list(named):
+                for entry in named:
+                    match entry:
+                        case {"name": "default", "template": str(source)}:
+                            return source
+        return None
+
+    def parameters_by_type(self) -> Counter[str]:
+        counts = Counter[str]()
+        for path in self.weights():
+            for tensor in _read_header(path):
+                counts[tensor.dtype] += math.prod(tensor.shape)
+        return counts
+
+
+def own_sampling(generation_config: Mapping[str, Any]) -> Sampling:
+    """The sampling settings of a generation_config.json, less any that are out of range."""
+    values = {}
+    for key, field in _SAMPLING_KEYS.items():
+        with contextlib.suppress(msgspec.ValidationError):
+            checked = msgspec.convert({field: generation_config.get(key)}, Sampling)
+            values[field] = getattr(checked, field)
+    return Sampling(**values)
+
+
+def _read_header(path: Path) -> list[_Tensor]:
+    with path.open("rb") as file:
+        start = file.read(8)
+        if start == b"version ":
+            raise EngineFailure(f"{path} is a Git LFS pointer. Run `git lfs pull` in its folder.")
+        length = int.from_bytes(start, "little")
+        header = file.read(length if length <= _LONGEST_HEADER else 0)
+    try:
+        entries = msgspec.json.decode(header, type=dict[str, Any])
+        entries.pop("__metadata__", None)
+        tensors = msgspec.convert(list(entries.values()), list[_Tensor])
+        end = max((tensor.data_offsets[1] for tensor in tensors), default=math.inf)
+        if 8 + length + end > path.stat().st_size:
+            raise ValueError("tensors are missing")
+    except (ValueError, msgspec.DecodeError) as error:
+        raise EngineFailure(
+            f"{path} is truncated or damaged ({error}). Download or copy it again."
+        ) from error
+    return tensors

@@ -1,0 +1,135 @@
+"""The half of the vLLM plugin that runs in the gateway, whose interpreter may lack vLLM."""
+
+import asyncio
+import os
+import sysconfig
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from shunter import EngineFailure, Fit, ModelInfo, ModelSpec, Progress, Provider, TokenEngine
+from shunter_engines.vllm import machine, sampling
+from shunter_engines.vllm.checkpoint import Checkpoint, own_sampling
+from shunter_engines.vllm.options import chosen_context, engine_options
+from shunter_engines.vllm.source import local_path, locate, parse_source
+
+_CAPABILITIES = frozenset(
+    {
+        *("prompt", "prompt_tokens", "tool_history", "name", "context", "truncate"),
+        *(*sampling.NAMES, "logprobs"),
+    }
+)
+
+
+class VllmProvider(Provider):
+    name = "vllm"
+    Options = dict[str, Any]
+    capabilities = _CAPABILITIES
+
+    def unavailable(self) -> str | None:
+        version = machine.vllm_version()
+        if version is None:
+            return (
+                "vLLM is not installed. Install it with: pip install 'shunter[vllm]', or set "
+                "`python:` to an interpreter that has it. Without a GPU, use `engine: llamacpp`."
+            )
+        if machine.needs_gpu(version) and not machine.has_gpu():
+            return (
+                f"vLLM {version} needs a GPU, and none is visible (check the driver and "
+                "CUDA_VISIBLE_DEVICES). Use `engine: llamacpp`, or install a CPU build of vLLM."
+            )
+        return None
+
+    def suits(self, model: str, config_dir: Path) -> Fit | None:
+        version = machine.vllm_version()
+        if not (version and machine.needs_gpu(version) and machine.has_gpu()):
+            return None
+        try:
+            source = parse_source(model, config_dir)
+        except (EngineFailure, OSError):
+            return None
+        if isinstance(source, Path) and not any(source.glob("*.safetensors")):
+            return None
+        return Fit(score=70, reason="the model has safetensors weights, and vLLM has a GPU")
+
+    def check(self, spec: ModelSpec) -> None:
+        options = engine_options(spec, parse_source(spec.model, spec.config_dir))
+        self._import_vllm()
+        from shunter_engines.vllm.arguments import engine_arguments
+
+        engine_arguments(options)
+
+    async def describe(self, spec: ModelSpec) -> ModelInfo:
+        try:
+            return await asyncio.to_thread(_describe, spec)
+        except OSError as error:
+            raise EngineFailure(f"Cannot read the model {spec.model}: {error}.") from error
+
+    def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
+        if locate(spec) is None:
+            from shunter_engines.vllm.download import download
+
+            download(str(parse_source(spec.model, spec.config_dir)), spec, report)
+
+    async def load(self, spec: ModelSpec) -> TokenEngine:
+        await asyncio.to_thread(self._import_vllm)
+        from shunter_engines.vllm.engine import VllmEngine
+        from shunter_engines.vllm.startup import start
+
+        if (checkpoint := locate(spec)) is None:
+            raise EngineFailure(f"{spec.model} is not downloaded. Run: shunter pull {spec.model}")
+        options = engine_options(spec, checkpoint.folder)
+        return VllmEngine(*await asyncio.to_thread(start, options, checkpoint.chat_template()))
+
+    def _import_vllm(self) -> None:
+        if reason := self.unavailable():
+            raise EngineFailure(reason)
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")  # it reports to its makers by default
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # a worker has threads
+        # vLLM runs `ninja` to build kernels, and nobody has activated its environment.
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+        try:
+            for module in ("startup", "engine"):
+                import_module(f"shunter_engines.vllm.{module}")
+        except Exception as error:
+            raise EngineFailure(
+                f"vLLM {machine.vllm_version()} cannot be used: {error}. "
+                "Install a release that fits with: pip install 'shunter[vllm]'"
+            ) from error
+
+
+def _describe(spec: ModelSpec) -> ModelInfo:
+    context = chosen_context(spec)
+    checkpoint = locate(spec)
+    if checkpoint is None:
+        return ModelInfo(capabilities=_CAPABILITIES, prepared=False, context=context)
+    config = checkpoint.json("config.json")
+    packing = config.get("quantization_config")
+    method = packing.get("quant_method") if isinstance(packing, dict) else None
+    counts = checkpoint.parameters_by_type()
+    version = machine.vllm_version()
+    return ModelInfo(
+        capabilities=_CAPABILITIES,
+        context=context or checkpoint.context(),
+        defaults=own_sampling(_generation_config(spec, checkpoint)),
+        files=checkpoint.weights(),
+        format="safetensors",
+        family=config.get("model_type"),
+        parameters=None if method else counts.total(),  # packed tensors hide the count
+        quantization=str(
+            spec.options.get("quantization") or method or counts.most_common(1)[0][0]
+        ).upper(),
+        chat_template=checkpoint.chat_template(),
+        runtime=f"vllm {version}" if version else None,
+    )
+
+
+def _generation_config(spec: ModelSpec, checkpoint: Checkpoint) -> dict[str, Any]:
+    """What `vllm serve` would take its sampling defaults from."""
+    origin = str(spec.options.get("generation_config") or "auto")
+    if origin != "auto":
+        checkpoint = Checkpoint(local_path(origin, spec.config_dir))
+    own = {} if origin == "vllm" else checkpoint.json("generation_config.json")
+    overrides = spec.options.get("override_generation_config")
+    return own | overrides if isinstance(overrides, dict) else own

@@ -1,0 +1,26 @@
+"""A request's sampling settings in vLLM's terms."""
+
+from typing import Any
+
+from shunter import Sampling
+
+# `repeat_last_n` has no counterpart: vLLM's penalty always covers the prompt and the whole reply.
+NAMES = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens")},
+    **{name: name for name in ("presence_penalty", "frequency_penalty")},
+    "repeat_penalty": "repetition_penalty",
+}
+_HIGHEST_TEMPERATURE = 2.0
+
+
+def sampling_arguments(sampling: Sampling) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Arguments for `SamplingParams`, and the names of the fields that had to be adjusted."""
+    given = ((theirs, getattr(sampling, ours)) for ours, theirs in NAMES.items())
+    arguments = {name: value for name, value in given if value is not None}
+    if sampling.seed is not None:
+        arguments["seed"] %= 2**63  # to vLLM, -1 is no seed
+    if sampling.top_p == 0:  # vLLM refuses it; elsewhere it keeps just the likeliest token
+        arguments |= {"top_p": 1.0, "top_k": 1}
+    if (sampling.temperature or 0) > _HIGHEST_TEMPERATURE:
+        return arguments | {"temperature": _HIGHEST_TEMPERATURE}, ("temperature",)
+    return arguments, ()

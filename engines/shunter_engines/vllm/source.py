@@ -1,0 +1,72 @@
+"""What a config's `model:` refers to: a folder, or a repository in the user's hub cache."""
+
+import os
+import re
+from pathlib import Path
+
+from shunter import EngineFailure, ModelSpec
+from shunter_engines.vllm.checkpoint import Checkpoint
+
+_HUB_ID = re.compile(
+    r"(?:(?:https?://)?(?:www\.)?(?:hf|huggingface)\.co/)?(\w[\w-]*/\w[\w.-]*)/?(?::latest)?",
+    re.ASCII,
+)
+
+
+def parse_source(model: str, config_dir: Path) -> Path | str:
+    """A folder or a hub id. A path that exists wins over a hub id of the same spelling."""
+    path = local_path(model, config_dir)
+    if model and path.is_dir():
+        return path
+    if path.is_file() and path.suffix == ".safetensors":
+        raise EngineFailure(f"Give the folder that holds {path.name}: {path.parent}")
+    hub = _HUB_ID.fullmatch(model)
+    if "gguf" in model.lower() or (not hub and _HUB_ID.fullmatch(model.rpartition(":")[0])):
+        raise EngineFailure(
+            f"'{model}' names a GGUF or one of its quantizations. Use `engine: llamacpp` for it, "
+            "or give vLLM the model's safetensors, with no tag."
+        )
+    if not hub:
+        raise EngineFailure(f"'{model}' is not a hub id (org/repo), and {path} is not a folder.")
+    return hub[1]
+
+
+def local_path(text: str, config_dir: Path) -> Path:
+    return config_dir.absolute() / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on ~typo)
+
+
+def cache_dir(spec: ModelSpec) -> Path | None:
+    folder = spec.options.get("download_dir")
+    return local_path(str(folder), spec.config_dir) if folder else None
+
+
+def revision(spec: ModelSpec) -> str:
+    return str(spec.options.get("revision") or "main")
+
+
+def locate(spec: ModelSpec) -> Checkpoint | None:
+    """The whole model on this disk, or `None` if it must be downloaded first. Uses no network."""
+    source = parse_source(spec.model, spec.config_dir)
+    if isinstance(source, Path):
+        return require_whole(Checkpoint(source), spec)
+
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(source, "config.json", cache_dir(spec), revision(spec))
+    if not isinstance(config, str):
+        return None
+    checkpoint = Checkpoint(Path(config).parent)
+    return None if _missing(checkpoint, spec) else checkpoint
+
+
+def require_whole(checkpoint: Checkpoint, spec: ModelSpec) -> Checkpoint:
+    if missing := _missing(checkpoint, spec):
+        raise EngineFailure(
+            f"{spec.model} has no {missing}. vLLM needs a model as transformers saves it, with "
+            "safetensors weights. For a GGUF, use `engine: llamacpp`."
+        )
+    return checkpoint
+
+
+def _missing(checkpoint: Checkpoint, spec: ModelSpec) -> str | None:
+    return checkpoint.missing(tokenizer=not spec.options.get("tokenizer"))

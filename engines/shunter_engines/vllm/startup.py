@@ -1,0 +1,65 @@
+"""Starts vLLM's engine core. All of this blocks, so call it off the event loop."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vllm.config import ModelConfig
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from shunter import EngineFailure, Tokenizer
+from shunter_engines.vllm.arguments import engine_arguments
+from shunter_engines.vllm.tokenizer import HuggingFaceTokenizer
+
+_CORE_FAILED = "Engine core initialization failed"
+
+
+def start(options: Mapping[str, Any], chat_template: str | None) -> tuple[AsyncLLM, Tokenizer]:
+    arguments = engine_arguments(options)
+    try:
+        config = arguments.create_engine_config()
+        if config.model_config.runner_type != "generate":
+            raise EngineFailure("This model does not generate text, which is all vLLM does here.")
+        tokenizer = _tokenizer(config.model_config, chat_template)
+        llm = AsyncLLM.from_vllm_config(
+            config,
+            enable_log_requests=arguments.enable_log_requests,
+            disable_log_stats=arguments.disable_log_stats,
+        )
+    except EngineFailure:
+        raise
+    except Exception as error:
+        raise EngineFailure(f"vLLM could not load the model: {_cause(error)}") from error
+    return llm, tokenizer
+
+
+def _tokenizer(model: ModelConfig, chat_template: str | None) -> Tokenizer:
+    """Made from vLLM's own, so that prompts, grammars and the end of a reply agree with it."""
+    theirs = cached_tokenizer_from_config(model)
+    if not hasattr(theirs, "backend_tokenizer"):
+        raise EngineFailure(
+            "This model's tokenizer has no tokenizer.json form. Name one that has in "
+            "options.tokenizer, or run the model with `vllm serve` and use `engine: openai`."
+        )
+    ends = model.try_get_generation_config().get("eos_token_id")
+    template = theirs.chat_template
+    return HuggingFaceTokenizer(
+        theirs.backend_tokenizer.to_str(),
+        chat_template=template if isinstance(template, str) else chat_template,
+        bos_token=theirs.bos_token or "",
+        eos_token=theirs.eos_token or "",
+        end_ids=[ends] if isinstance(ends, int) else ends or (),
+        size=model.get_vocab_size(),
+    )
+
+
+def _cause(error: Exception) -> str:
+    if _CORE_FAILED in str(error):  # the core is another process, and keeps its reason to itself
+        return (
+            "its engine core did not start, and its log says why. If memory is short, change "
+            "`context` or options.gpu_memory_utilization, or unload other models."
+        )
+    if callable(problems := getattr(error, "errors", None)):
+        # pydantic's own text quotes every argument, and one may be a token.
+        return "; ".join(problem["msg"] for problem in problems())
+    return str(error)
