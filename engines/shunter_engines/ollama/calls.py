@@ -1,0 +1,64 @@
+"""Tool calls through `format`. Ollama has no `tool_choice`, and a `format` shuts out calls."""
+
+import uuid
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from shunter import ChatRequest, Tool, ToolCallDelta, ToolCallStart
+from shunter_engines.ollama.schemas import rebase
+
+
+class Function(Struct):
+    name: str
+    arguments: Raw = Raw(b"{}")
+
+
+def callable_tools(request: ChatRequest) -> tuple[Tool, ...]:
+    choice = request.tool_choice
+    if choice and choice.mode == "none":
+        return ()
+    named = choice.name if choice else None
+    return tuple(tool for tool in request.tools if named in (None, tool.name))
+
+
+def must_call(request: ChatRequest) -> bool:
+    return request.tool_choice is not None and request.tool_choice.mode == "required"
+
+
+def calls_by_format(request: ChatRequest) -> bool:
+    """Whether the reply's text may be a call, and so must be held back until it is whole."""
+    return bool(callable_tools(request)) and (must_call(request) or bool(request.output_format))
+
+
+def call_format(request: ChatRequest, answer: dict[str, Any] | None) -> dict[str, Any]:
+    """A schema for one call, or else for an `answer` where the request allows one."""
+    choices: list[dict[str, Any]] = []
+    for tool in callable_tools(request):
+        arguments = {"type": "object", **(tool.parameters or {"properties": {}})}
+        place = f"#/anyOf/{len(choices)}/properties/arguments"
+        properties = {"name": {"const": tool.name}, "arguments": rebase(arguments, place)}
+        choices.append({"type": "object", "properties": properties, "required": [*properties]})
+    if answer is not None and not must_call(request):
+        choices.append(rebase(answer, f"#/anyOf/{len(choices)}"))
+    return {"anyOf": choices}
+
+
+def read_call(request: ChatRequest, text: str) -> Function | None:
+    """The call that a reply under `call_format` spells, if it is one."""
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, Raw])
+        function = msgspec.json.decode(text, type=Function)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    known = any(tool.name == function.name for tool in callable_tools(request))
+    return function if known and fields.keys() == {"name", "arguments"} else None
+
+
+def call_events(function: Function, call_id: str | None) -> tuple[ToolCallStart, ToolCallDelta]:
+    arguments = bytes(function.arguments).decode()
+    return (
+        ToolCallStart(id=call_id or f"call_{uuid.uuid4().hex[:24]}", name=function.name),
+        ToolCallDelta(arguments="{}" if arguments == "null" else arguments),
+    )

@@ -1,0 +1,114 @@
+"""What a model can do, from what its server says of it and of itself."""
+
+import ast
+import contextlib
+import re
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from shunter import ModelInfo, Sampling
+
+if TYPE_CHECKING:
+    import ollama
+
+_PENALTIES = {
+    *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
+    "extra.typical_p",
+}
+TEXT_CAPABILITIES = frozenset(
+    {
+        *("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens", "stop", *_PENALTIES),
+        *("prompt", "output_format", "logprobs", "extra.context", "extra.template"),
+    }
+)
+_CAPABILITIES = {
+    "completion": TEXT_CAPABILITIES,
+    "tools": {"tools", "tool_choice", "parallel_tool_calls", "tool_history"},
+    "thinking": {"thinking", "reasoning_history"},
+    "vision": {"images"},
+    "insert": {"suffix"},
+    "embedding": {"embed"},
+}
+# Before 0.30 Ollama ran these families on a runner of its own, which skipped the penalties.
+_OWN_RUNNER = re.compile(
+    r"deepseek(2|ocr)|gemma(3n?|4)|glm(4moelite|ocr)|gpt-?oss|laguna|lfm2.*|llama4|mistral3"
+    r"|mllama|nemotron_h.*|olmo3|qwen25vl|qwen3.*"
+)
+# The server's memory is unknown, and the whole window of a recent model outgrows most.
+_DEFAULT_CONTEXT = 16384
+
+
+def is_before(version: str, *release: int) -> bool:
+    """A build from source calls itself 0.0.0, and counts as new."""
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    return any(numbers) and numbers < release
+
+
+def describe(
+    shown: "ollama.ShowResponse",
+    listed: "ollama.ListResponse.Model | None",
+    version: str,
+    context: int | None,
+) -> ModelInfo:
+    metadata = {key: value for key, value in (shown.modelinfo or {}).items() if value is not None}
+    architecture = str(metadata.get("general.architecture"))
+    parameters = _read_parameters(shown.parameters or "")
+    context = context or _count(parameters.get("num_ctx")) or _DEFAULT_CONTEXT
+    trained = _count(metadata.get(f"{architecture}.context_length"))
+
+    features = shown.capabilities or ["completion"]
+    capabilities = {name for feature in features for name in _CAPABILITIES.get(feature, ())}
+    if is_before(version, 0, 12, 11):
+        capabilities.discard("logprobs")
+    if is_before(version, 0, 30) and _OWN_RUNNER.fullmatch(architecture):
+        capabilities -= _PENALTIES
+
+    digest = (listed and listed.digest) or ""
+    details = shown.details
+    return ModelInfo(
+        capabilities=frozenset(capabilities),
+        context=min(context, trained or context),  # Ollama lowers a larger one without a word
+        defaults=_own_sampling(parameters),
+        size=int(listed.size) if listed and listed.size else None,
+        modified=shown.modified_at.timestamp() if shown.modified_at else None,
+        digest=digest[-64:] if re.fullmatch(r"(sha256:)?[0-9a-f]{64}", digest) else None,
+        format=(details.format if details else None) or None,
+        family=(details.family if details else None) or None,
+        parameters=_count(metadata.get("general.parameter_count")),
+        quantization=(details.quantization_level if details else None) or None,
+        chat_template=shown.template or None,
+        metadata=metadata,
+        runtime=f"Ollama {version}",
+    )
+
+
+def format_needs_thinking(shown: "ollama.ShowResponse", version: str) -> bool:
+    """Whether the server starts to apply `format` only when the reasoning ends, so maybe never."""
+    has_parser = re.search(r"^PARSER (?!gemma4$)", shown.modelfile or "", re.MULTILINE)
+    thinks = "thinking" in (shown.capabilities or ())
+    return bool(has_parser) and thinks and is_before(version, 0, 31, 2)
+
+
+def _read_parameters(text: str) -> dict[str, Any]:
+    """Each line holds a name and a Go literal, which Python reads alike."""
+    parameters: dict[str, Any] = {"stop": []}
+    for name, literal in re.findall(r"^(\w+) +(.+)$", text, re.MULTILINE):
+        with contextlib.suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(literal)
+            parameters[name] = [*parameters[name], value] if name == "stop" else value
+    return parameters
+
+
+def _own_sampling(parameters: dict[str, Any]) -> Sampling:
+    values = {}
+    for name in Sampling.__struct_fields__:
+        value = parameters.get("num_predict" if name == "max_tokens" else name)
+        if (name, value) not in (("seed", -1), ("max_tokens", 0)):  # these mean "not set"
+            with contextlib.suppress(msgspec.ValidationError):
+                values[name] = getattr(msgspec.convert({name: value}, Sampling, strict=False), name)
+    return Sampling(**values)
+
+
+def _count(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and 1 <= value < 2**63 else None

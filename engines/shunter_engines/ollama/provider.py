@@ -1,0 +1,106 @@
+"""Finds, describes and pulls the models of an Ollama server."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from shunter import (
+    Engine,
+    EngineFailure,
+    Fit,
+    InvalidRequest,
+    ModelInfo,
+    ModelSpec,
+    NotFound,
+    Progress,
+    Provider,
+    ShunterError,
+)
+from shunter_engines.ollama import description
+from shunter_engines.ollama.engine import OllamaEngine
+from shunter_engines.ollama.options import Options
+from shunter_engines.ollama.server import OllamaServer
+
+_LIBRARY_NAME = re.compile(r"\w[\w.-]*(:\w[\w.-]*)?", re.ASCII)
+_DISCOVERY_TIMEOUT = 1.0
+
+
+class OllamaProvider(Provider):
+    name = "ollama"
+    Options = Options
+    capabilities = description.TEXT_CAPABILITIES
+
+    def placement(self, spec: ModelSpec) -> Literal["process", "inline"]:
+        return "inline"
+
+    def suits(self, model: str, config_dir: Path) -> Fit | None:
+        stem = model.partition(":")[0]
+        if not _LIBRARY_NAME.fullmatch(model) or len(model) > 200:
+            return None
+        if ".gguf" in model.lower() or stem.endswith(".safetensors"):
+            return None
+        if (config_dir / model).exists() or (config_dir / stem).exists():
+            return None
+        return Fit(score=30, reason="the name has the form of a model in Ollama's library")
+
+    async def offers(self, spec: ModelSpec) -> Sequence[str]:
+        try:
+            async with OllamaServer(spec.options) as server:
+                if server.is_default:
+                    # Not the list: if this is Shunter itself, listing would call `offers` again.
+                    await server.version(_DISCOVERY_TIMEOUT)
+                return [entry.model for entry in await server.models() if entry.model]
+        except ShunterError:
+            if spec.options.url is None:
+                return ()  # nobody said that an Ollama is there
+            raise
+
+    async def describe(self, spec: ModelSpec) -> ModelInfo:
+        async with OllamaServer(spec.options) as server:
+            try:
+                info, _ = await _inspect(server, spec)
+            except NotFound:
+                if not spec.options.pull:
+                    raise
+                return ModelInfo(
+                    capabilities=self.capabilities, prepared=False, context=spec.context
+                )
+        return info
+
+    def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
+        if not asyncio.run(self.describe(spec)).prepared:
+            OllamaServer(spec.options).pull(spec.model, report, insecure=spec.options.insecure)
+
+    async def load(self, spec: ModelSpec) -> Engine:
+        async with OllamaServer(spec.options) as server:
+            info, format_needs_thinking = await _inspect(server, spec)
+        return OllamaEngine(spec, info, format_needs_thinking=format_needs_thinking)
+
+
+async def _inspect(server: OllamaServer, spec: ModelSpec) -> tuple[ModelInfo, bool]:
+    version = await server.version()
+    if description.is_before(version, 0, 12, 4):
+        raise server.failure(
+            f"is version {version}, which shortens long input without saying so. "
+            "Upgrade it to 0.12.4 or later."
+        )
+    try:
+        shown = await server.show(spec.model)
+    except NotFound:
+        raise NotFound(
+            f"Ollama at {server.url} has no model '{spec.model}'. "
+            f"Get it there with: ollama pull {spec.model}"
+        ) from None
+    except InvalidRequest as error:  # the config's fault, and not the caller's
+        raise EngineFailure(f"Cannot use the model '{spec.model}'. {error.message}") from None
+    name = _short_name(spec.model)
+    entries = (entry for entry in await server.models() if _short_name(entry.model or "") == name)
+    info = description.describe(shown, next(entries, None), version, spec.context)
+    return info, description.format_needs_thinking(shown, version)
+
+
+def _short_name(model: str) -> str:
+    name = model.lower().rpartition("://")[2].removeprefix("registry.ollama.ai/")
+    return name.removeprefix("library/").removesuffix(":latest")

@@ -1,0 +1,111 @@
+"""An Ollama server. The `ollama` package lists, shows and pulls; it sees no caller's input."""
+
+import asyncio
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import httpx
+from msgspec import Struct
+
+from shunter import EngineFailure, Progress, ShunterError
+from shunter_engines.ollama.options import Options
+from shunter_engines.remote.errors import read_complaint
+from shunter_engines.remote.upstream import LOOKUP_TIMEOUT, Upstream
+
+if TYPE_CHECKING:
+    import ollama
+
+
+class _Version(Struct):
+    version: str
+
+
+class OllamaServer(Upstream):
+    title = "Ollama"
+    start_hint = "Start it with `ollama serve`, or correct `options.url`."
+    path_hint = "Check that `options.url` is the address of an Ollama."
+
+    def __init__(self, options: Options) -> None:
+        self.is_default = options.url is None
+        try:
+            url = options.address()
+        except ValueError as error:
+            raise EngineFailure(f"{error}.") from None
+        super().__init__(url, options)
+
+    def check(self, response: httpx.Response) -> None:
+        if self.is_default and "x-shunter-version" in response.headers:
+            raise EngineFailure(
+                f"{self.url} is a Shunter, perhaps this one, and not Ollama. "
+                "Give the model an `options.url`."
+            )
+        super().check(response)
+
+    async def version(self, patience: float = LOOKUP_TIMEOUT) -> str:
+        return (await self.ask("/api/version", _Version, patience=patience)).version
+
+    async def models(self) -> "list[ollama.ListResponse.Model]":
+        return list((await self._look_up(lambda client: client.list())).models)
+
+    async def show(self, model: str) -> "ollama.ShowResponse":
+        shown: ollama.ShowResponse = await self._look_up(lambda client: client.show(model))
+        return shown
+
+    def pull(self, model: str, report: Callable[[Progress], None], *, insecure: bool) -> None:
+        import ollama
+
+        def check(response: httpx.Response) -> None:
+            if not response.is_success:
+                response.read()
+            self.check(response)
+
+        hooks = {"request": [self._drop_foreign_key], "response": [check]}
+        try:
+            with (
+                self._translating_package(),
+                ollama.Client(self.url, event_hooks=hooks, **self.client_settings()) as client,
+            ):
+                for line in client.pull(model, insecure=insecure, stream=True):
+                    if line.status == "success":
+                        return
+                    step = self.credentials.hide(line.status or "pulling")
+                    report(Progress(step=step, done=line.completed or 0, total=line.total))
+            raise self.failure("broke off the download.")
+        except ShunterError as error:
+            raise EngineFailure(f"Cannot pull {model}. {error.message}") from None
+
+    async def _look_up(self, ask: "Callable[[ollama.AsyncClient], Any]") -> Any:
+        # The package builds many pydantic models as it loads, which would stall every stream.
+        package = await asyncio.to_thread(importlib.import_module, "ollama")
+
+        async def prepare(request: httpx.Request) -> None:
+            self._drop_foreign_key(request)
+
+        async def check(response: httpx.Response) -> None:
+            await response.aread()
+            self.check(response)
+
+        hooks = {"request": [prepare], "response": [check]}
+        settings = self.client_settings(LOOKUP_TIMEOUT)
+        with self._translating_package():
+            async with package.AsyncClient(self.url, event_hooks=hooks, **settings) as client:
+                return await ask(client)
+
+    def _drop_foreign_key(self, request: httpx.Request) -> None:
+        """The package sends OLLAMA_API_KEY, a key for ollama.com, to whichever server it calls."""
+        if "authorization" not in self.credentials.headers:
+            request.headers.pop("authorization", None)
+
+    @contextmanager
+    def _translating_package(self) -> Iterator[None]:
+        import ollama
+
+        with self.translating():
+            try:
+                yield
+            except ollama.ResponseError as error:
+                raise self.error(read_complaint(error.error)) from None
+            except (ValueError, TypeError, AttributeError):
+                raise self.failure(f"does not answer as Ollama does. {self.path_hint}") from None

@@ -1,0 +1,116 @@
+"""One run of a `command:`."""
+
+import asyncio
+import logging
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from urllib.parse import urljoin
+
+import psutil
+
+from shunter import EngineFailure, ModelSpec
+from shunter_engines.remote.upstream import Unreachable, Upstream
+
+_log = logging.getLogger("shunter.openai")
+
+_TAIL_LINES = 15
+_LONGEST_LINE = 65536
+_GRACE = 5.0
+
+
+class ServerProcess:
+    """A plain child: it stays in the worker's process group, which the gateway ends whole."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        self.server = Upstream(spec.options.address(port), spec.options)
+        program, *arguments = spec.options.arguments(port)
+        self._program = next(iter(program.split()), "")  # the rest may be arguments, with a key
+        self._start_timeout = spec.options.start_timeout
+        self._deadline = time.monotonic() + self._start_timeout
+        try:
+            self._process = subprocess.Popen(
+                [os.path.expanduser(program), *arguments],  # noqa: PTH111 (Path would drop a ./)
+                cwd=spec.config_dir,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        except (OSError, ValueError) as error:
+            raise EngineFailure(
+                f"Cannot start `{self._program}`: {getattr(error, 'strerror', error)}. "
+                "`command` is a list: first the program, then each argument by itself."
+            ) from None
+        self._descendants: set[psutil.Process] = set()
+        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._reader = threading.Thread(target=self._read_output, daemon=True)
+        self._reader.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def wait_until_healthy(self) -> None:
+        """A server without `/health` is taken to be ready once it answers at all."""
+        while self.is_alive:
+            with suppress(Unreachable):
+                if await self.server.status(urljoin(self.server.url, "/health")) < 500:
+                    self._note_descendants()
+                    return
+            if time.monotonic() > self._deadline:
+                raise self._failure(
+                    f"was not ready after {self._start_timeout:g} s (`options.start_timeout`)"
+                )
+            await asyncio.sleep(0.05)
+        raise await self.exit_failure()
+
+    async def has_exited(self) -> bool:
+        """Waits a moment, since a dying process loses its connections before it is seen to exit."""
+        with suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self._process.wait, 1)
+        return not self.is_alive
+
+    async def exit_failure(self) -> EngineFailure:
+        await asyncio.to_thread(self._reader.join, 1)
+        code = self._process.returncode
+        return self._failure(f"exited with status {code}" if code >= 0 else f"got signal {-code}")
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self._end)
+        await self.server.close()
+
+    def _end(self) -> None:
+        self._note_descendants()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE)
+        self._process.kill()
+        self._process.wait()
+        for descendant in self._descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+
+    def _note_descendants(self) -> None:
+        """Once the server has died, its children cannot be found, yet may hold a GPU's memory."""
+        if self.is_alive:
+            with suppress(psutil.Error):
+                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+
+    def _read_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            while data := output.readline(_LONGEST_LINE):
+                if line := self.server.credentials.hide(data.decode(errors="replace")).rstrip():
+                    _log.debug("%s: %s", self._program, line)
+                    self._tail.append(line[-300:])
+
+    def _failure(self, what: str) -> EngineFailure:
+        tail = "\n".join(self._tail.copy())
+        output = f"Its last output:\n{tail}" if tail else "It printed nothing."
+        return EngineFailure(f"`{self._program}` {what}. {output}")

@@ -1,0 +1,66 @@
+"""Describes and connects to the models of an OpenAI-compatible server."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from typing import Literal
+
+from shunter import Engine, EngineFailure, ModelInfo, ModelSpec, Provider
+from shunter_engines.openai import flavours
+from shunter_engines.openai.description import inspect, list_models
+from shunter_engines.openai.engine import OpenAIEngine
+from shunter_engines.openai.managed import ManagedEngine
+from shunter_engines.openai.options import Options
+from shunter_engines.remote.upstream import Upstream
+
+
+class OpenAIProvider(Provider):
+    name = "openai"
+    Options = Options
+    capabilities = flavours.STANDARD.capabilities
+
+    def placement(self, spec: ModelSpec) -> Literal["process", "inline"]:
+        return "process" if spec.options.command else "inline"
+
+    async def offers(self, spec: ModelSpec) -> Sequence[str]:
+        if spec.options.command:
+            raise EngineFailure(
+                '`model: "*"` needs the `url` of a running server. With `command`, name the model.'
+            )
+        async with _connect(spec) as server:
+            return [entry["id"] for entry in await list_models(server)]
+
+    def check(self, spec: ModelSpec) -> None:
+        for program in map(str, spec.options.command[:1]):
+            path = os.path.expanduser(program)  # noqa: PTH111 (Path would drop a ./)
+            if not shutil.which(spec.config_dir.absolute() / path if os.sep in path else path):
+                name = next(iter(program.split()), "")  # the rest may be arguments, with a key
+                raise EngineFailure(
+                    f"Cannot find the program `{name}`. "
+                    "`command` is a list: first the program, then each argument by itself."
+                )
+
+    async def describe(self, spec: ModelSpec) -> ModelInfo:
+        if spec.options.command:
+            capabilities = flavours.recognise(spec.options).capabilities
+            return ModelInfo(capabilities=capabilities, context=spec.context)
+        async with _connect(spec) as server:
+            info, _ = await inspect(server, spec)
+        return info
+
+    async def load(self, spec: ModelSpec) -> Engine:
+        if not spec.options.command:
+            async with _connect(spec) as server:
+                info, flavour = await inspect(server, spec)
+            return OpenAIEngine(_connect(spec), spec, info, flavour)
+        engine = ManagedEngine(spec)
+        try:
+            await engine.start()
+        except BaseException:
+            await engine.close()
+            raise
+        return engine
+
+
+def _connect(spec: ModelSpec) -> Upstream:
+    return Upstream(spec.options.address(), spec.options)

@@ -1,0 +1,1 @@
+"""What the engines that call a server over HTTP share. It is no plugin itself."""

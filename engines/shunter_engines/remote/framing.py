@@ -1,0 +1,59 @@
+"""Cuts a byte stream into records. httpx's own line reader would also cut at U+2028."""
+
+import re
+
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+_LONGEST_LINE = 64 * 2**20
+
+
+class Lines:
+    """Newline-delimited JSON."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._after_return = False
+
+    def feed(self, data: bytes) -> list[str]:
+        """The records that `data` completes."""
+        if not data:
+            return []
+        if self._after_return:
+            data = data.removeprefix(b"\n")
+        self._after_return = data.endswith(b"\r")
+        *ends, rest = _LINE_END.split(data)
+        records = []
+        for end in ends:
+            line = (self._partial + end).decode("utf-8-sig", errors="replace")
+            self._partial.clear()
+            if record := self._read(line).strip():
+                records.append(record)
+        self._partial += rest
+        if len(self._partial) > _LONGEST_LINE:
+            raise ValueError("a line of over 64 MiB")
+        return records
+
+    def end(self) -> list[str]:
+        """The last record, if its line break never came."""
+        return self.feed(b"\n\n\n")
+
+    def _read(self, line: str) -> str:
+        return line
+
+
+class ServerSentEvents(Lines):
+    """The data of each event."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data: list[str] = []
+
+    def _read(self, line: str) -> str:
+        field, _, value = line.partition(":")
+        if field == "data":
+            self._data.append(value.removeprefix(" "))
+        elif field == "error":  # an older llama-server
+            return f'{{"error": {value}}}'
+        elif not line:
+            data, self._data = self._data, []
+            return "\n".join(data)
+        return ""
