@@ -75,6 +75,7 @@ class _Parser:
     def __init__(self, file: BinaryIO, size: int) -> None:
         self._file = file
         self._size = size
+        self._longest = min(size, _LONGEST)
 
     def parse(self) -> tuple[dict[str, Any], int]:
         if (version := self._number("I")) not in (2, 3):
@@ -140,8 +141,8 @@ class _Parser:
 
     def _length(self) -> int:
         length: int = self._number("Q")
-        if length > _LONGEST:
-            raise ValueError(f"a length of {length}")
+        if length > self._longest:
+            raise _too_long(length)
         return length
 
     def _string(self) -> str:
@@ -160,7 +161,11 @@ class _Parser:
         read, unpack = self._file.read, struct.Struct("<Q").unpack
         for _ in range(count):
             (length,) = unpack(read(8))
-            if length > _LONGEST:
-                raise ValueError(f"a length of {length}")
+            if length > self._longest:
+                raise _too_long(length)
             if len(read(length)) < length:
                 raise EOFError
+
+
+def _too_long(length: int) -> Exception:
+    return ValueError(f"a length of {length}") if length > _LONGEST else EOFError()

@@ -73,6 +73,7 @@ class Checkpoint:
             content: Any = (
                 {} if optional and name not in self.names else json.loads(self.text(name))
             )
+            msgspec.json.encode(content)  # raises for a lone surrogate, which GGUF cannot hold
             return msgspec.convert(content, shape, strict=False)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise self.refusal(f"its {name} is not valid ({error})") from error

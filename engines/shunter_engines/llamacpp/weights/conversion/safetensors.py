@@ -28,16 +28,17 @@ class _Entry(msgspec.Struct):
 
 
 def read_tensors(path: Path) -> dict[str, StoredTensor]:
+    size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(64)
         refuse_lfs_pointer(path, start)
         length = int.from_bytes(start[:8], "little")
         file.seek(8)
-        header = file.read(length if length <= _LONGEST_HEADER else 0)
+        header = file.read(length if length <= min(size, _LONGEST_HEADER) else 0)
     try:
         entries = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
         entries.pop("__metadata__", None)
-        data = range(8 + length, path.stat().st_size)
+        data = range(8 + length, size)
         return {name: _tensor(path, data, entry) for name, entry in entries.items()}
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise EngineFailure(
