@@ -1,0 +1,110 @@
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from huggingface_hub import constants
+
+from shunter import EngineFailure, ModelSpec
+from shunter_engines.llamacpp import binding, weights
+from shunter_engines.llamacpp.weights import download
+from tests.support.hub import Hub
+
+_PREPARE = """
+import os, signal, sys
+from pathlib import Path
+from shunter import ModelSpec
+from shunter_engines.llamacpp import weights
+from shunter_engines.llamacpp.weights import meter
+
+model, home, fatal_step = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
+meter.INTERVAL = 0
+
+def report(progress):
+    under_way = progress.done or not progress.total
+    if under_way and fatal_step and progress.step.startswith(fatal_step):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+spec = ModelSpec(model=model, options=None, config_dir=home, folder=home / "store")
+weights.prepare(spec, report, 1)
+"""
+
+
+class Models:
+    """The package as a config in `home` uses it."""
+
+    def __init__(self, home):
+        self.home, self.folder = home, home / "store"
+        self.progress = []
+        self.processes = []
+
+    def spec(self, model):
+        return ModelSpec(model=str(model), options=None, config_dir=self.home, folder=self.folder)
+
+    def locate(self, model):
+        return weights.locate(self.spec(model))
+
+    def prepare(self, model):
+        weights.prepare(self.spec(model), self.progress.append, 1)
+        return self.locate(model)
+
+    def refusal(self, model):
+        with pytest.raises(EngineFailure) as caught:
+            self.prepare(model)
+        assert not self.whole_looking_files()
+        return caught.value.message
+
+    def start(self, model, *, killed_at=""):
+        """Prepare in another process, which gets SIGKILL inside the step that starts so."""
+        command = [sys.executable, "-c", _PREPARE, model, self.home, killed_at]
+        self.processes.append(subprocess.Popen(command))
+        return self.processes[-1]
+
+    def whole_looking_files(self):
+        return list(self.folder.rglob("*.gguf"))
+
+
+@pytest.fixture
+def models(tmp_path):
+    models = Models(tmp_path)
+    yield models
+    for process in models.processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """The stand-in, with the user's own token and hub cache out of reach."""
+    with Hub() as hub:
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name, value in {
+            "HF_HUB_CACHE": str(tmp_path / "hub-cache"),
+            "HF_TOKEN_PATH": str(tmp_path / "token"),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setattr(constants, name, value)  # the library read them on import
+        monkeypatch.setattr(download, "_PAUSES", (0, 0, 0))
+        yield hub
+
+
+@pytest.fixture(scope="session")
+def logits():
+    """llama.cpp's logits after each token."""
+
+    def run(path, tokens):
+        with closing(binding.Model(path, gpu_layers=0)) as model:
+            sizes = {"cells": 512, "slots": 1, "batch": 64, "threads": 1}
+            exact = {"kv_type": "f32", "flash_attention": False}
+            with closing(binding.Context(model, **sizes, **exact)) as context:
+                rows = []
+                for position, token in enumerate(tokens):
+                    assert context.decode([(0, position, [token], True)])
+                    rows.append(context.logits(0).copy())
+        return np.array(rows)
+
+    return run
