@@ -1,0 +1,74 @@
+"""Finding and parsing the config file."""
+
+import codecs
+import os
+from pathlib import Path
+
+import platformdirs
+import yaml
+
+from shunter_gateway.config.setting import ConfigError, Setting
+
+_NAMES = ("shunter.yaml", "shunter.yml")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_HINTS = {
+    "'\\t'": "Indent with spaces, not tabs.",
+    "alias": 'Put quotes around a value that starts with *, as in "*".',
+    "but got '{'": 'Put quotes around a variable inside braces or brackets, as in "${NAME}".',
+    "escape": "Use single quotes around a path with backslashes.",
+}
+
+
+def data_folder() -> Path:
+    home = os.environ.get("SHUNTER_HOME")
+    return Path(home).expanduser().absolute() if home else platformdirs.user_data_path("shunter")
+
+
+def find_config() -> Path | None:
+    candidates = (folder / name for folder in (Path(), data_folder()) for name in _NAMES)
+    return next(filter(Path.is_file, candidates), None)
+
+
+def read_config(path: Path) -> Setting:
+    text = _read_text(path)
+    try:
+        return Setting(str(path), yaml.compose(text, yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        if error.context_mark and mark and error.context_mark.line != mark.line:
+            problem += f" (from line {error.context_mark.line + 1})"
+        hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in problem), "")
+        line = mark.line + 1 if mark else 1
+        raise ConfigError(f"{path}:{line}: This is not valid YAML: {problem}.{hint}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        character = f"U+{ord(text[error.position]):04X}"
+        raise ConfigError(f"{path}:{line}: Remove the character {character}.") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: This file is nested too deeply.") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}.") from None
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        lines = data.decode(encoding).split("\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: This is not UTF-8. Save the file as UTF-8.") from None
+    return "\n".join(_plain_indent(line).rstrip(" \t\r") for line in lines)
+
+
+def _plain_indent(line: str) -> str:
+    """Text pasted from a web page is often indented with no-break spaces."""
+    content = line.lstrip(" \xa0")
+    return " " * (len(line) - len(content)) + content

@@ -1,0 +1,167 @@
+"""A place in the config file, read as the type that is wanted there.
+
+YAML alone would make `3.10` a number and `no` a boolean, keep the last of two equal keys, and
+forget line numbers. So values are built from its nodes, with the schema in hand.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import msgspec
+import yaml
+
+from shunter_gateway.spelling import suggest
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+_SEQUENCES = (tuple, list, set, frozenset)
+_DEEPEST = 32
+_TAG = "tag:yaml.org,2002:"
+
+
+class ConfigError(Exception):
+    """Something that the user must mend. The message says where."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    file: str
+    node: yaml.Node | None = None
+    keys: tuple[str, ...] = ()
+    line: int | None = None
+
+    def __getitem__(self, key: str) -> "Setting":
+        """A key of this mapping. An absent one is blamed on the mapping's own line."""
+        return self._children().get(key) or Setting(self.file, None, (*self.keys, key), self.line)
+
+    def error(self, problem: str) -> ConfigError:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return ConfigError(": ".join(filter(None, [place, ".".join(self.keys), problem])))
+
+    def read(self, kind: Any) -> Any:
+        if len(self.keys) > _DEEPEST:
+            raise self.error("This is nested too deeply, or contains itself.")
+        bare = self._choose(kind)
+        origin, arguments = get_origin(bare) or bare, get_args(bare)
+        value: Any
+        if isinstance(origin, type) and issubclass(origin, msgspec.Struct):
+            return self._read_struct(origin)
+        if origin is dict:
+            item = arguments[1] if arguments else Any
+            value = {key: child.read(item) for key, child in self._children().items()}
+        elif origin in _SEQUENCES:
+            value = [item.read(arguments[0] if arguments else Any) for item in self._items()]
+        elif origin is Literal and isinstance(arguments[0], str):
+            value = self._read_choice(arguments)
+        else:
+            value = self._read_scalar(as_text=origin is str)
+        try:
+            return msgspec.convert(value, kind, strict=False, dec_hook=lambda cls, obj: cls(obj))
+        except msgspec.ValidationError as error:
+            got = f" ({value!r})" if isinstance(value, int | float) else ""
+            raise self.error(f"{error}{got}.".replace(" | null`", "`")) from None
+
+    @property
+    def _is_empty(self) -> bool:
+        return self.node is None or self.node.tag == _TAG + "null"
+
+    def _choose(self, kind: Any) -> Any:
+        """Strip `kind` down to the one type that the node's form calls for."""
+        if get_origin(kind) is Annotated:
+            return self._choose(get_args(kind)[0])
+        if kind is Any:
+            forms = {yaml.MappingNode: dict, yaml.SequenceNode: list}
+            return next((bare for form, bare in forms.items() if isinstance(self.node, form)), Any)
+        if get_origin(kind) not in (Union, UnionType):
+            return kind
+        choices = [self._choose(choice) for choice in get_args(kind) if choice is not NoneType]
+        if len(choices) == 1:
+            return choices[0]
+        fitting = [choice for choice in choices if _node_type(choice) is type(self.node)]
+        return fitting[0] if len(fitting) == 1 else self._choose(Any)
+
+    def _read_struct(self, struct: type[msgspec.Struct]) -> msgspec.Struct:
+        fields = {field.encode_name: field for field in msgspec.structs.fields(struct)}
+        values = {}
+        for key, child in self._children().items():
+            if key not in fields:
+                raise child.error("There is no such key." + suggest(key, fields))
+            if not child._is_empty:
+                values[fields[key].name] = child.read(fields[key].type)
+        for key, field in fields.items():
+            if field.required and field.name not in values:
+                raise self[key].error("This key is required.")
+        try:
+            return struct(**values)
+        except (TypeError, ValueError) as error:
+            raise self.error(str(error).rstrip(".") + ".") from None
+
+    def _read_choice(self, choices: tuple[Any, ...]) -> Any:
+        text = str(self._read_scalar(as_text=True))
+        for choice in choices:
+            if str(choice).casefold() == text.casefold():
+                return choice
+        raise self.error(f"{text!r} is not allowed here." + suggest(text, map(str, choices)))
+
+    def _read_scalar(self, *, as_text: bool) -> Any:
+        if not isinstance(self.node, yaml.ScalarNode):
+            raise self.error("Expected a single value here.")
+        text = _VARIABLE.sub(self._expand, self.node.value)
+        if as_text or self.node.style:
+            return text
+        loader = yaml.SafeLoader("")
+        tag = loader.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        if tag.removeprefix(_TAG) not in ("null", "bool", "int", "float") or ":" in text:
+            return text
+        try:
+            return loader.construct_document(yaml.ScalarNode(tag, text))
+        except ValueError:
+            return text
+
+    def _expand(self, variable: re.Match[str]) -> str:
+        escaped, name, default = variable.groups()
+        if escaped:
+            return variable[0][1:]
+        if default is None and name not in os.environ:
+            raise self.error(f"The environment variable {name} is not set.")
+        return os.environ.get(name) or default or ""
+
+    def _items(self) -> list["Setting"]:
+        """The members of a list. A lone value counts as a list of one."""
+        if not isinstance(self.node, yaml.SequenceNode):
+            return [] if self._is_empty else [self]
+        return [
+            Setting(self.file, node, (*self.keys, str(index)), node.start_mark.line + 1)
+            for index, node in enumerate(self.node.value)
+        ]
+
+    def _children(self, depth: int = 0) -> dict[str, "Setting"]:
+        if self._is_empty:
+            return {}
+        if not isinstance(self.node, yaml.MappingNode) or depth > _DEEPEST:
+            raise self.error("Expected lines of `key: value` here.")
+        own: dict[str, Setting] = {}
+        merged: dict[str, Setting] = {}
+        for key_node, node in self.node.value:
+            line = key_node.start_mark.line + 1
+            if key_node.tag == _TAG + "merge":
+                for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+                    merged = (
+                        Setting(self.file, source, self.keys, line)._children(depth + 1) | merged
+                    )
+                continue
+            key = Setting(self.file, key_node, self.keys, line)._read_scalar(as_text=True).strip()
+            child = Setting(self.file, node, (*self.keys, key), line)
+            if key in own:
+                raise child.error(f"This key is given twice: it is also on line {own[key].line}.")
+            own[key] = child
+        return merged | own
+
+
+def _node_type(kind: Any) -> type[yaml.Node]:
+    origin = get_origin(kind) or kind
+    if origin is dict or (isinstance(origin, type) and issubclass(origin, msgspec.Struct)):
+        return yaml.MappingNode
+    return yaml.SequenceNode if origin in _SEQUENCES else yaml.ScalarNode
