@@ -1,0 +1,29 @@
+"""Loading an engine in this process, be it the gateway or a worker."""
+
+import logging
+
+from shunter import Engine, EngineFailure, ModelSpec, Provider, ShunterError, TokenEngine
+
+_log = logging.getLogger("shunter.hosting")
+
+
+async def load_engine(provider: Provider, spec: ModelSpec) -> Engine:
+    engine = await provider.load(spec)
+    if isinstance(engine, TokenEngine):
+        from shunter_gateway.prompting import PromptedEngine  # Jinja is for workers only
+
+        return PromptedEngine(engine, spec.model)
+    return engine
+
+
+def require_available(provider: Provider) -> None:
+    if reason := provider.unavailable():
+        raise EngineFailure(reason)
+
+
+def as_shunter_error(error: BaseException) -> ShunterError:
+    """A plugin's own exception is a bug there: the log gets the traceback, the client the gist."""
+    if isinstance(error, ShunterError):
+        return error
+    _log.error("An engine raised an unexpected error", exc_info=error)
+    return EngineFailure(f"The engine failed: {type(error).__name__}: {error}")
