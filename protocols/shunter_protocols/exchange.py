@@ -34,7 +34,7 @@ class Call(Struct, frozen=True, kw_only=True):
 class Stamp(Struct, frozen=True, kw_only=True):
     """What an encoder needs to know of the world, at the moment it is called."""
 
-    request_id: str
+    reply_id: str
     received: float
     """Unix time."""
     elapsed: float

@@ -71,7 +71,7 @@ class _Completion(Exchange):
 
     def _envelope(self, kind: str, model: str, choices: list[Json], stamp: Stamp) -> Json:
         return {
-            "id": self._id_prefix + stamp.request_id,
+            "id": self._id_prefix + stamp.reply_id,
             "object": kind,
             "created": int(stamp.received),
             "model": model,

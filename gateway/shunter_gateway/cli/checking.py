@@ -1,0 +1,58 @@
+"""`shunter check`."""
+
+import uvloop
+
+from shunter import Provider
+from shunter_gateway.cli.setup import Setup
+from shunter_gateway.config import ConfigError, data_folder
+from shunter_gateway.hosting.loading import as_shunter_error
+from shunter_gateway.models.entries import Entry
+from shunter_gateway.models.model import Model
+from shunter_gateway.models.wildcard import Wildcard
+
+
+def run(setup: Setup) -> None:
+    if not setup.file:
+        raise ConfigError(f"There is no shunter.yaml here or in {data_folder()}.")
+    if problems := uvloop.run(_check(setup)):
+        raise ConfigError("\nerror: ".join(map(str, problems)))
+    print(f"{setup.file} is valid.")
+
+
+async def _check(setup: Setup) -> list[ConfigError]:
+    problems = []
+    subjects: list[Model | Wildcard] = [*setup.catalog.configured, *setup.catalog.wildcards]
+    for subject in subjects:
+        entry = subject.entry
+        key = "engine"
+        try:
+            entry.host.require_available()
+            key = "options" if entry.config.options else "engine"
+            await _check_in_worker(entry)
+            key = "model"
+            state = await (_offers(subject) if isinstance(subject, Wildcard) else _state(subject))
+        except Exception as error:
+            problems.append(entry.setting[key].error(as_shunter_error(error).message))
+        else:
+            because = f" (because {entry.reason})" if entry.reason else ""
+            print(f"{entry.name}: {entry.engine}{because}, {state}")
+    return problems
+
+
+async def _check_in_worker(entry: Entry) -> None:
+    if entry.host.python or type(entry.host.plugin.provider).check is not Provider.check:
+        await entry.host.check()
+
+
+async def _state(model: Model) -> str:
+    info = await model.describe()
+    if not info.prepared:
+        return "to be fetched or converted on first use"
+    return f"context {info.context}" if info.context else "ready"
+
+
+async def _offers(wildcard: Wildcard) -> str:
+    await wildcard.refresh(max_age=0)
+    if wildcard.failure:
+        raise wildcard.failure
+    return f"{len(wildcard.models())} model(s)"

@@ -1,0 +1,91 @@
+"""`shunter serve`."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import shlex
+from collections.abc import Sequence
+
+import uvloop
+
+from shunter import EngineFailure, ShunterError
+from shunter_gateway import version
+from shunter_gateway.cli.pulling import pull
+from shunter_gateway.cli.setup import Setup
+from shunter_gateway.http import server
+from shunter_gateway.http.app import create_app
+from shunter_gateway.http.guard import is_loopback
+from shunter_gateway.http.routes import Routes
+from shunter_gateway.models.model import Model
+from shunter_gateway.models.warmup import Warmup
+
+STARTER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_log = logging.getLogger("shunter")
+
+
+def run(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
+    uvloop.run(_serve(setup, arguments, host, port))
+
+
+async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
+    catalog = setup.catalog
+    wanted = [setup.model(argument) for argument in arguments]
+    if not setup.file:
+        catalog.discover()
+    needs_starter = not (setup.file or wanted or await catalog.models())
+    if needs_starter:
+        wanted = [setup.model(STARTER_MODEL)]
+    for model in wanted:
+        await model.describe()  # a mistake on the command line ends the command
+    models = await catalog.models()
+    _report_engines(models, must_work=not catalog.wildcards)
+
+    listener = server.listen(host, port)
+    if not is_loopback(host):
+        _log.warning("Anyone who can reach %s may use these models: there is no key.", host)
+    _announce(server.local_url(listener), list(dict.fromkeys([*wanted, *models])))
+    warmup = Warmup([*wanted, *(model for model in models if model.entry.config.preload)])
+    tasks = [asyncio.create_task(warmup.run())]
+    if needs_starter:
+        print("Fetching the starter model (3.4 GB, once). Requests wait for it.\n", flush=True)
+        tasks.append(asyncio.create_task(_keep_starter(setup, wanted[0])))
+
+    async def stop() -> None:
+        for task in tasks:
+            task.cancel()
+        await catalog.close()
+
+    routes = Routes(catalog, warmup, strict=setup.config.strict).table()
+    await server.serve(create_app(routes, setup.config, host), listener, stop)
+
+
+async def _keep_starter(setup: Setup, starter: Model) -> None:
+    with contextlib.suppress(ShunterError, OSError):  # the warm-up reports it
+        await pull(setup, starter)
+
+
+def _report_engines(models: Sequence[Model], *, must_work: bool) -> None:
+    """One missing engine is no reason to hold back the other models."""
+    problems = []
+    for model in models:
+        entry = model.entry
+        if entry.reason:
+            _log.info("%s runs on %s, because %s.", entry.name, entry.engine, entry.reason)
+        try:
+            entry.host.require_available()
+        except EngineFailure as error:
+            problems.append(f"{entry.name}: {error}")
+    if must_work and models and len(problems) == len(models):
+        raise EngineFailure("\n".join(problems))
+    for problem in problems:
+        _log.warning("%s", problem)
+
+
+def _announce(url: str, models: Sequence[Model]) -> None:
+    print(f"Shunter {version()} is serving on {url} (OpenAI clients: {url}/v1)", flush=True)
+    if models:
+        question = {"role": "user", "content": "Say hello in one sentence."}
+        body = json.dumps({"model": models[0].entry.name, "messages": [question]})
+        print(f"Models: {', '.join(model.entry.name for model in models)}\n")
+        print(shlex.join(["curl", f"{url}/v1/chat/completions", "-d", body]) + "\n", flush=True)

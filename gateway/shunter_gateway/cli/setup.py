@@ -1,0 +1,50 @@
+"""From the command line and the config file to a catalog of models."""
+
+from pathlib import Path
+
+from shunter_gateway.cli.progress import ProgressLog
+from shunter_gateway.config import Config, Setting, data_folder, find_config, read_config
+from shunter_gateway.models import names
+from shunter_gateway.models.catalog import Catalog
+from shunter_gateway.models.entries import Resolver
+from shunter_gateway.models.model import Model, Report
+from shunter_gateway.plugins import Registry
+from shunter_gateway.spelling import suggest
+
+
+class Setup:
+    def __init__(
+        self,
+        file: Path | None,
+        *,
+        threads: int | None = None,
+        context: int | None = None,
+        report: Report | None = None,
+    ) -> None:
+        self.file = file or find_config()
+        self._root = read_config(self.file) if self.file else Setting("")
+        self.config: Config = self._root.read(Config)
+        self._resolver = Resolver(Registry(), data_folder(), threads, context)
+        self.catalog = Catalog(self._resolver, report or ProgressLog(), self.config.default_model)
+        base = self.file.absolute().parent if self.file else Path.cwd()
+        for name, model in self.config.models.items():
+            self.catalog.add(self._resolver.resolve(name, model, self._root["models"][name], base))
+        self._check_default()
+
+    def model(self, argument: str) -> Model:
+        """The model that a command-line argument means. It is added if it is new."""
+        if known := self.catalog.named(argument):
+            return known
+        name, config = names.from_argument(argument)
+        entry = self._resolver.resolve(name, config, Setting(""), Path.cwd())
+        if (model := self.catalog.add(entry)) is None:
+            raise entry.setting.error('"*" needs an engine, so it belongs in a config file.')
+        return model
+
+    def _check_default(self) -> None:
+        default, catalog = self.config.default_model, self.catalog
+        if default and not (
+            catalog.wildcards or catalog.named(default) or catalog.matched(default)
+        ):
+            hint = suggest(default, self.config.models)
+            raise self._root["default_model"].error(f"There is no model {default!r}.{hint}")

@@ -1,0 +1,133 @@
+"""The response to a generation request, whole or streamed, on any API."""
+
+import asyncio
+import secrets
+import time
+from contextlib import aclosing
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from shunter import Event, ShunterError
+from shunter_gateway.http.responses import (
+    error_response,
+    header_text,
+    ignored_header,
+    json_response,
+    reportable,
+)
+from shunter_gateway.pipeline import Generation
+from shunter_protocols.exchange import Exchange, Stamp
+from shunter_protocols.reply import fold
+
+HEARTBEAT_SECONDS = 20.0
+
+
+class GenerationResponse(Response):
+    """Headers wait for the first event, so that an error before it gets a real status."""
+
+    def __init__(self, exchange: Exchange, generation: Generation) -> None:
+        self._exchange = exchange
+        self._generation = generation
+        self._model = exchange.call.model or generation.model.entry.name
+        self._reply_id = secrets.token_hex(12)
+        self._received = time.time()
+        self._began = self._last_write = time.perf_counter()
+        self._streaming = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        self._notes: list[str] = scope["state"]["notes"]
+        self._notes.append(f"model {self._generation.model.entry.name}")
+        work = asyncio.create_task(self._respond(scope, receive))
+        tasks = [work, asyncio.create_task(_disconnection(receive))]
+        if self._exchange.call.stream:
+            tasks.append(asyncio.create_task(self._keep_alive()))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        if work.cancelled():
+            self._notes.append("the client left")
+        else:
+            work.result()
+
+    async def _respond(self, scope: Scope, receive: Receive) -> None:
+        try:
+            if self._exchange.call.stream:
+                await self._stream()
+            else:
+                await (await self._whole())(scope, receive, self._send)
+        except Exception as unknown:
+            await self._fail(reportable(unknown), scope, receive)
+
+    async def _whole(self) -> Response:
+        choices: dict[int, list[Event]] = {}
+        async with aclosing(self._generation.events()) as events:
+            async for index, event in events:
+                choices.setdefault(index, []).append(event)
+        replies = [fold(choices[index]) for index in sorted(choices)]
+        return json_response(
+            self._exchange.whole(self._model, replies, self._stamp()), self._head()
+        )
+
+    async def _stream(self) -> None:
+        async with aclosing(self._generation.events()) as events:
+            async for index, event in events:
+                await self._write(self._exchange.piece(self._model, index, event, self._stamp()))
+        await self._write(self._exchange.ending(self._model, self._stamp()), last=True)
+
+    async def _fail(self, error: ShunterError, scope: Scope, receive: Receive) -> None:
+        self._notes.append(f"{type(error).__name__}: {error.message[:500]}")
+        if self._streaming:
+            await self._write(self._exchange.failure(error), last=True)
+        else:
+            await error_response(scope["path"], error, self._head())(scope, receive, self._send)
+
+    async def _keep_alive(self) -> None:
+        while True:
+            quiet = time.perf_counter() - self._last_write
+            if quiet >= HEARTBEAT_SECONDS:
+                await self._write(self._exchange.heartbeat(self._model, self._stamp()))
+            else:
+                await asyncio.sleep(HEARTBEAT_SECONDS - quiet)
+
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
+        if not self._streaming:
+            self._streaming = True
+            headers = self._head() | {
+                "content-type": self._exchange.stream_type,
+                "cache-control": "no-cache",
+                "x-accel-buffering": "no",  # or nginx holds the stream back
+            }
+            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+            await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+        if data or last:
+            self._last_write = time.perf_counter()
+            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    def _head(self) -> dict[str, str]:
+        generation = self._generation
+        headers = ignored_header(generation.ignored) | {
+            "x-shunter-model": header_text(generation.model.entry.name),
+            "x-shunter-engine": header_text(generation.model.entry.engine),
+        }
+        if generation.dropped_turns:
+            headers["x-shunter-truncated"] = str(generation.dropped_turns)
+        return headers
+
+    def _stamp(self) -> Stamp:
+        return Stamp(
+            reply_id=self._reply_id,
+            received=self._received,
+            elapsed=time.perf_counter() - self._began,
+            load_seconds=self._generation.load_seconds,
+            fingerprint=self._generation.model.fingerprint,
+        )
+
+
+async def _disconnection(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

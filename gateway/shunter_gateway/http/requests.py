@@ -1,0 +1,30 @@
+"""Reading a request's body and headers."""
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from shunter import InvalidRequest
+
+LARGEST_BODY = 64 * 2**20
+
+
+async def read_body(request: Request) -> bytes:
+    """Whatever its Content-Type: `curl -d` calls JSON a form."""
+    too_large = HTTPException(413, f"The request body is larger than {LARGEST_BODY >> 20} MiB.")
+    if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
+        raise too_large
+    if (encoding := request.headers.get("content-encoding", "identity")).lower() != "identity":
+        raise HTTPException(415, f"Send the body uncompressed, and not as {encoding!r}.")
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > LARGEST_BODY:
+            raise too_large
+    return b"".join(chunks)
+
+
+def is_strict(request: Request, by_config: bool) -> bool:
+    value = request.headers.get("x-shunter-strict", "").strip().lower()
+    if value not in ("", "true", "1", "false", "0"):
+        raise InvalidRequest("The header `x-shunter-strict` must be true or false.")
+    return value in ("true", "1") if value else by_config

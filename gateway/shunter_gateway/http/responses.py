@@ -1,0 +1,60 @@
+"""JSON responses, errors in each API's own shape, and the headers that report on a request."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
+
+from starlette.responses import Response
+
+from shunter import ShunterError
+from shunter_protocols import ollama, openai
+from shunter_protocols.wire import dump
+
+_log = logging.getLogger("shunter.http")
+_LONGEST_HEADER = 2048  # proxies and clients refuse a response with much more
+_SAFE = "!#$&'()*+/:;=?@[]"
+
+REPORTING_HEADERS = (
+    *("x-request-id", "x-shunter-version", "x-shunter-model", "x-shunter-engine"),
+    *("x-shunter-ignored", "x-shunter-truncated"),
+)
+
+
+def json_response(
+    body: object, headers: Mapping[str, str] | None = None, status: int = 200
+) -> Response:
+    return Response(dump(body), status, headers, media_type="application/json")
+
+
+def error_response(
+    path: str,
+    error: ShunterError,
+    headers: Mapping[str, str] | None = None,
+    status: int | None = None,
+) -> Response:
+    api = ollama if path.startswith("/api/") else openai
+    usual_status, body = api.encode_error(error)
+    headers = dict(headers or {})
+    if error.retry_after is not None and math.isfinite(error.retry_after):
+        headers["retry-after"] = str(max(0, math.ceil(error.retry_after)))
+    return json_response(body, headers, status or usual_status)
+
+
+def reportable(error: Exception) -> ShunterError:
+    if isinstance(error, ShunterError):
+        return error
+    _log.error("A request failed unexpectedly", exc_info=error)
+    return ShunterError(f"The request failed: {type(error).__name__}: {error}")
+
+
+def header_text(text: str) -> str:
+    """Percent-encoded where need be, so that a name stays one harmless value."""
+    return quote(text[:200], safe=_SAFE, errors="replace")
+
+
+def ignored_header(names: Iterable[str]) -> dict[str, str]:
+    value = ", ".join(header_text(name) or '""' for name in names)
+    if len(value) > _LONGEST_HEADER:
+        value = value[:_LONGEST_HEADER].rpartition(", ")[0] + ", ..."
+    return {"x-shunter-ignored": value} if value else {}

@@ -1,0 +1,47 @@
+"""What listings say of a model."""
+
+import asyncio
+import hashlib
+import logging
+import time
+
+from shunter import ModelInfo
+from shunter_gateway.hosting.loading import as_shunter_error
+from shunter_gateway.models.digests import Digests
+from shunter_gateway.models.entries import layered
+from shunter_gateway.models.model import Model
+from shunter_protocols.card import ModelCard
+
+_log = logging.getLogger("shunter.models")
+_STARTED = time.time()
+_PATIENCE = 5  # seconds
+
+
+async def card_of(model: Model) -> ModelCard:
+    """It never fails: some clients lose the whole list over one model that cannot be shown."""
+    entry = model.entry
+    try:
+        info = await asyncio.wait_for(model.describe(), _PATIENCE)
+        files = [file.stat() for file in info.files]
+    except Exception as error:
+        problem = "No answer in time." if isinstance(error, TimeoutError) else None
+        _log.warning("%s: %s", entry.name, problem or as_shunter_error(error))
+        usual = entry.capabilities(entry.host.plugin.provider.capabilities)
+        info, files = ModelInfo(capabilities=usual, context=entry.host.spec.context), []
+    return ModelCard(
+        name=entry.name,
+        info=info,
+        defaults=layered(entry.config.defaults, info.defaults),
+        size=info.size or sum(file.st_size for file in files),
+        modified=info.modified or max((file.st_mtime for file in files), default=_STARTED),
+    )
+
+
+async def digest_of(model: Model, card: ModelCard, digests: Digests) -> str:
+    """Clients need 64 hex digits. With no weights to hash, the model's reference is hashed."""
+    if card.info.digest:
+        return card.info.digest
+    if card.info.files:
+        return await digests.of(card.info.files)
+    reference = f"{model.entry.engine}\n{model.entry.host.spec.model}"
+    return hashlib.sha256(reference.encode()).hexdigest()

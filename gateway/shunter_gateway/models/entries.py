@@ -1,0 +1,130 @@
+"""A model's settings, with its engine chosen and its options checked."""
+
+import hashlib
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from shunter import ModelSpec, NotFound, Sampling
+from shunter_gateway import capabilities
+from shunter_gateway.config import ModelConfig, Setting
+from shunter_gateway.hosting.host import Host
+from shunter_gateway.plugins import Plugin, Registry
+from shunter_gateway.spelling import suggest
+
+EVERY_MODEL = "*"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    config: ModelConfig
+    host: Host
+    reason: str | None
+    """Why `engine: auto` chose this engine."""
+    setting: Setting
+    """Where to point when something is wrong with it."""
+
+    @property
+    def engine(self) -> str:
+        return self.host.plugin.name
+
+    def capabilities(self, declared: frozenset[str]) -> frozenset[str]:
+        declared = capabilities.with_prompting(declared)
+        override = self.config.capabilities
+        if isinstance(override, dict):
+            return frozenset(n for n in {*declared, *override} if override.get(n, True))
+        return declared if override is None else frozenset(override)
+
+
+@dataclass(frozen=True)
+class Resolver:
+    registry: Registry
+    home: Path
+    threads: int | None = None
+    context: int | None = None
+    """These two come from the command line, and override every model's own."""
+
+    def resolve(self, name: str, config: ModelConfig, setting: Setting, base: Path) -> Entry:
+        """`base` is where relative paths start."""
+        model = (config.model or name).strip()
+        plugin, reason = self._choose_engine(config.engine.strip(), model, setting, base)
+        _check_capabilities(config, setting["capabilities"])
+        spec = ModelSpec(
+            model=model,
+            options=self._read_options(plugin, setting["options"]),
+            context=self.context or config.context,
+            config_dir=base,
+            folder=self._folder(plugin.name, model, base),
+        )
+        python = config.python and _find_python(config.python, setting["python"], base)
+        placement = "process" if python else config.placement or plugin.provider.placement(spec)
+        return Entry(name, config, Host(name, plugin, spec, placement, python), reason, setting)
+
+    def _choose_engine(
+        self, engine: str, model: str, setting: Setting, base: Path
+    ) -> tuple[Plugin, str | None]:
+        if engine.casefold() != "auto":
+            try:
+                return self.registry.get(engine, base), None
+            except NotFound as error:
+                raise setting["engine"].error(error.message) from None
+        plugins = self.registry.plugins.values()
+        bids = [(fit, plugin) for plugin in plugins if (fit := plugin.provider.suits(model, base))]
+        if not bids:
+            raise setting["model"].error(
+                f"No engine recognises {model!r}. Give a GGUF file, a folder of safetensors or a "
+                "hub id such as org/repo, or set `engine`."
+            )
+        fit, plugin = max(bids, key=lambda bid: bid[0].score)
+        return plugin, fit.reason
+
+    def _read_options(self, plugin: Plugin, setting: Setting) -> Any:
+        options = setting.read(plugin.provider.Options)
+        if self.threads and isinstance(options, msgspec.Struct) and hasattr(options, "threads"):
+            return replace(options, threads=self.threads)
+        return options
+
+    def _folder(self, engine: str, model: str, base: Path) -> Path:
+        """Named after the weights, so that all entries for them share one download.
+
+        Users' downloads are found by this name, so it must not change between releases.
+        """
+        path = base / os.path.expanduser(model)  # noqa: PTH111 (Path's raises on ~typo)
+        is_local = os.path.exists(path) or os.path.exists(str(path).rpartition(":")[0])  # noqa: PTH110
+        identity = os.path.normpath(path) if is_local else model
+        digest = hashlib.sha256(os.fsencode(f"{engine}\n{identity}")).hexdigest()[:12]
+        label = re.sub(r"[^A-Za-z0-9_.]+", "-", identity.rpartition("/")[2]).strip("-.")[:60]
+        return self.home / "models" / f"{label}-{digest}"
+
+
+def layered(*layers: Sampling) -> Sampling:
+    """Each value from the first layer that gives it. Stop strings add up."""
+    values = {
+        name: value
+        for layer in reversed(layers)
+        for name, value in asdict(layer).items()
+        if value is not None
+    }
+    values["stop"] = tuple(dict.fromkeys(stop for layer in layers for stop in layer.stop if stop))
+    return Sampling(**values)
+
+
+def _check_capabilities(config: ModelConfig, setting: Setting) -> None:
+    for name in config.capabilities or ():
+        if name not in capabilities.KNOWN and not name.startswith(capabilities.EXTRA):
+            raise setting.error(f"{name!r} is no capability." + suggest(name, capabilities.KNOWN))
+
+
+def _find_python(python: str, setting: Setting, base: Path) -> str:
+    # Links stay unresolved: a virtual environment's interpreter is a link to the system's.
+    path = str(base / os.path.expanduser(python)) if "/" in python else python  # noqa: PTH111
+    if found := shutil.which(path):
+        return found
+    raise setting.error(f"There is no interpreter at {path}.")

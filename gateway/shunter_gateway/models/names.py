@@ -1,0 +1,33 @@
+"""Model names. They are keys to look up, and never paths."""
+
+import fnmatch
+import os
+import re
+from pathlib import Path
+
+from shunter_gateway.config import ModelConfig
+
+_GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
+
+
+def canonical(name: str) -> str:
+    """Ollama's clients add `:latest`, and expect letter case not to matter."""
+    return name.strip().casefold().removesuffix(":latest")
+
+
+def is_pattern(alias: str) -> bool:
+    return "*" in alias or "?" in alias
+
+
+def matches(pattern: str, name: str) -> bool:
+    return fnmatch.fnmatchcase(canonical(name), canonical(pattern))
+
+
+def from_argument(argument: str) -> tuple[str, ModelConfig]:
+    """Name a model that was given on the command line: a file by its stem, others as typed."""
+    path = Path(os.path.expanduser(argument))  # noqa: PTH111 (Path's raises on ~typo)
+    if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
+        return argument, ModelConfig(model=argument)
+    path = Path(os.path.normpath(path.absolute()))
+    name = _GGUF_ENDING.sub("", path.name) or path.name
+    return name, ModelConfig(model=str(path), aliases=(argument,))
