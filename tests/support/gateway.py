@@ -1,0 +1,129 @@
+"""A real `shunter serve`, on a port and in a data folder of its own."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import httpx
+import ollama
+import openai
+import psutil
+import yaml
+
+from tests.support.assets import ROOT
+
+SHUNTER = (sys.executable, "-m", "shunter_gateway")
+PUPPET = "tests.support.puppet:Puppet"
+ABLE_PUPPET = "tests.support.puppet:AblePuppet"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def environment(folder, **overrides):
+    """It sees neither the user's own data nor the user's own Ollama."""
+    own = {
+        "SHUNTER_HOME": str(folder / "home"),
+        "OLLAMA_HOST": f"127.0.0.1:{free_port()}",
+        "PYTHONPATH": str(ROOT),
+    }
+    return os.environ | own | overrides
+
+
+def run_shunter(folder, *arguments, env=None, command=SHUNTER):
+    return subprocess.run(
+        [*command, *map(str, arguments)],
+        cwd=folder,
+        env=environment(folder, **env or {}),
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not come about in time"
+        time.sleep(0.02)
+    return result
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Gateway:
+    def __init__(self, process, log_file):
+        self.process = process
+        self._log_file = log_file
+        wait_until(lambda: "is serving on" in self.log or process.poll() is not None)
+        assert process.poll() is None, self.log
+        self.url = re.search(r"is serving on (\S+)", self.log)[1]
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0)
+        self.ollama = ollama.Client(host=self.url)
+
+    @property
+    def log(self):
+        return self._log_file.read_text()
+
+    def post(self, path, headers=None, **body):
+        return self.http.post(path, json=body, headers=headers)
+
+    def chat(self, model, text="Hi", headers=None, **fields):
+        body = {"model": model, "messages": [{"role": "user", "content": text}], **fields}
+        return self.post("/v1/chat/completions", headers, **body)
+
+    def say(self, model, text="Hi", **fields):
+        """The text of an unstreamed reply."""
+        response = self.chat(model, text, **fields)
+        assert response.status_code == 200, response.text
+        return response.json()["choices"][0]["message"]["content"]
+
+    def state(self, model):
+        """A puppet's process id, its other running replies, and the pieces that it has made."""
+        return json.loads(self.say(model, script=[{"say": "state"}]))
+
+    def workers(self):
+        return [child.pid for child in psutil.Process(self.process.pid).children()]
+
+
+@contextlib.contextmanager
+def serving(folder, config=None, *arguments, env=None, command=SHUNTER):
+    """Serve `config`, a dict that becomes `folder`'s shunter.yaml, until the block ends."""
+    if config is not None:
+        (folder / "shunter.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    log_file = folder / f"serve-{time.monotonic_ns()}.log"
+    with log_file.open("w") as log:
+        process = subprocess.Popen(
+            [*command, "serve", "--port", "0", "--threads", "1", *map(str, arguments)],
+            cwd=folder,
+            env=environment(folder, **env or {}),
+            stdout=log,
+            stderr=log,
+            # A shell's background job would hand down an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+    try:
+        gateway = Gateway(process, log_file)
+        with gateway.http:
+            yield gateway
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(20)
+        finally:
+            process.kill()
+            print(log_file.read_text()[-20000:])  # shown if the test fails
