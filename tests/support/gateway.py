@@ -96,6 +96,14 @@ class Gateway:
         """A puppet's process id, its other running replies, and the pieces that it has made."""
         return json.loads(self.say(model, script=[{"say": "state"}]))
 
+    def connection(self, path, body):
+        """A socket on which a request has been sent, and whose answer nobody reads."""
+        data = json.dumps(body).encode()
+        connection = socket.create_connection(("127.0.0.1", self.http.base_url.port))
+        head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(data)}\r\n\r\n"
+        connection.sendall(head.encode() + data)
+        return connection
+
     def workers(self):
         return [child.pid for child in psutil.Process(self.process.pid).children()]
 

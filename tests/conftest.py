@@ -1,0 +1,41 @@
+import pytest
+
+from tests.support.assets import small_gguf
+from tests.support.gateway import ABLE_PUPPET, PUPPET, serving
+
+
+@pytest.fixture(scope="session")
+def puppets(tmp_path_factory):
+    """A gateway whose engines do as each request's `script` says."""
+    config = {
+        "models": {
+            "plain": {"engine": PUPPET, "aliases": ["gpt-4o-mini", "claude-*"]},
+            "able": {"engine": ABLE_PUPPET, "context": 4096},
+            "inline": {"engine": PUPPET, "placement": "inline"},
+            "tuned": {
+                "engine": ABLE_PUPPET,
+                "placement": "inline",
+                "defaults": {"temperature": 0.2, "top_k": 7, "stop": ["END"]},
+                "overflow": "truncate",
+            },
+            "org/größe:Q4_K_M": {"engine": PUPPET, "placement": "inline"},
+        },
+        "allowed_hosts": ["llm.example.test"],
+        "allowed_origins": ["https://*.example.test"],
+    }
+    with serving(tmp_path_factory.mktemp("puppets"), config) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="session")
+def smollm(tmp_path_factory):
+    """A gateway with real weights: `tiny`, and `cramped` with 512 tokens and one slot."""
+    model = str(small_gguf())
+    config = {
+        "models": {
+            "tiny": {"model": model, "context": 2048},
+            "cramped": {"model": model, "context": 512, "options": {"slots": 1}},
+        }
+    }
+    with serving(tmp_path_factory.mktemp("smollm"), config) as gateway:
+        yield gateway

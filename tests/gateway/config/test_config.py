@@ -1,0 +1,143 @@
+# ruff: noqa: E501 (the table of errors reads best with a row on each line)
+import random
+import textwrap
+
+import pytest
+
+from shunter_gateway.cli.setup import Setup
+from shunter_gateway.config import ConfigError
+from tests.support.assets import ROOT
+
+GOOD = """\
+models:
+  tiny:
+    engine: llamacpp
+    model: größe.gguf
+    options: {threads: 2}
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHUNTER_HOME", str(tmp_path / "home"))
+
+    def load(content, **overrides):
+        file = tmp_path / "shunter.yaml"
+        file.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+        return [model.entry for model in Setup(file, **overrides).catalog.configured]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "message"),
+    [
+        ("modles: {}", 1, "modles: There is no such key. Did you mean 'models'?"),
+        (GOOD + "    contxt: 5", 6, "models.tiny.contxt: There is no such key. Did you mean 'context'?"),
+        (GOOD.replace("threads", "thraeds"), 5, "options.thraeds: There is no such key. Did you mean 'threads'?"),
+        (GOOD.replace("llamacpp", "llama.cpp"), 3, "engine: There is no engine 'llama.cpp'. Did you mean 'llamacpp'?"),
+        (GOOD + "    model: b.gguf", 6, "models.tiny.model: This key is given twice: it is also on line 4."),
+        (GOOD + "  tiny: {}", 6, "models.tiny: This key is given twice: it is also on line 2."),
+        (GOOD + "  Tiny:latest: {model: a/b}", 6, "'Tiny:latest' already means the model 'tiny'."),
+        (GOOD + "    context: lots", 6, "models.tiny.context: Expected `int`, got `str`."),
+        (GOOD + "    context: -1", 6, "models.tiny.context: Expected `int` >= 16 (-1)."),
+        (GOOD + "    defaults:\n      top_p: 2", 7, "defaults.top_p: Expected `float` <= 1.0 (2)."),
+        (GOOD + "    overflow: truncat", 6, "Did you mean 'truncate'?"),
+        (GOOD + "    capabilities: [tols]", 6, "'tols' is no capability. Did you mean 'tools'?"),
+        (GOOD + "    python: ./nowhere", 6, "models.tiny.python: There is no interpreter at"),
+        (GOOD + "default_model: tinny", 6, "There is no model 'tinny'. Did you mean 'tiny'?"),
+        (GOOD + "default_model: ${NEVER_SET}", 6, "The environment variable NEVER_SET is not set."),
+        (GOOD + "    aliases: [*]", 6, "Put quotes around a value that starts with *"),
+        (GOOD.replace("{threads: 2}", "{kv_type: q8_0, flash_attention: no}"), 5, "needs `flash_attention`."),
+        ("models:\n\ttiny: {}", 2, "Indent with spaces, not tabs."),
+        ("models:\n  - tiny", 1, "models: Expected lines of `key: value` here."),
+        ("models:\n  a: \x07", 2, "Remove the character U+0007."),
+        ("models: &a\n  m:\n    options: {x: *a}", 3, "contains itself"),
+        (GOOD.encode("latin-1"), 4, "Save the file as UTF-8."),
+    ],
+    ids=lambda value: value[-30:] if isinstance(value, str) else None,
+)  # fmt: skip
+def test_an_error_names_the_file_the_line_and_the_key(load, tmp_path, content, line, message):
+    with pytest.raises(ConfigError) as caught:
+        load(content)
+    assert str(caught.value).startswith(f"{tmp_path}/shunter.yaml:{line}: ")
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GOOD.encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("\n", "\r\n").encode(),
+        GOOD.replace("\n", " \t\n").encode(),
+        GOOD.replace("  ", "\xa0\xa0").encode(),
+        GOOD.replace("llamacpp", "LlamaCpp").replace("2", '"2"').encode(),
+    ],
+    ids=["BOM", "UTF-16", "CRLF", "trailing blanks", "no-break spaces", "case and quotes"],
+)
+def test_files_work_as_people_save_them(load, content):
+    [entry] = load(content)
+    spec = entry.host.spec
+    assert (entry.engine, spec.model, spec.options.threads) == ("llamacpp", "größe.gguf", 2)
+
+
+def test_text_stays_text_where_yaml_would_guess(load):
+    [entry] = load("models: {3.10: {model: a/b, aliases: [no, 007], defaults: {stop: 1e3}}}")
+    assert (entry.name, entry.config.aliases) == ("3.10", ("no", "007"))
+    assert entry.config.defaults.stop == ("1e3",)
+
+
+def test_variables_are_values_and_never_yaml(load, monkeypatch):
+    monkeypatch.setenv("SIZE", "64")
+    monkeypatch.setenv("ODD", "a: [b]\n#")
+    [entry] = load("""
+        models:
+          org/repo:
+            context: ${SIZE}
+            defaults: {stop: ["${ODD}", "${UNSET:-fallback}", "$${SIZE}", "$5"]}
+    """)
+    assert entry.host.spec.context == 64
+    assert entry.config.defaults.stop == ("a: [b]\n#", "fallback", "${SIZE}", "$5")
+
+
+def test_anchors_share_settings(load):
+    _, second = load("""
+        models:
+          a: &base {model: org/a, context: 64}
+          b: {<<: *base, model: org/b}
+    """)
+    assert (second.host.spec.model, second.host.spec.context) == ("org/b", 64)
+
+
+def test_flags_override_every_model(load):
+    [entry] = load(GOOD, threads=5, context=99)
+    assert (entry.host.spec.options.threads, entry.host.spec.context) == (5, 99)
+
+
+def test_the_folder_of_a_models_download_keeps_its_name(load, tmp_path):
+    one, same, other = load("models: {a: {model: org/r}, org/r: {}, c: {model: 'org/r:Q4_0'}}")
+    assert one.host.spec.folder == same.host.spec.folder != other.host.spec.folder
+    assert one.host.spec.folder == tmp_path / "home/models/r-6fb39c0a3b59"
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.yaml")), ids=lambda p: p.name)
+def test_the_examples_load(load, example):
+    assert load(example.read_bytes())
+
+
+def test_a_damaged_file_never_gives_a_traceback(load):
+    chance = random.Random(3)
+    source = GOOD + "    aliases: [a, 'b*']\n    defaults: &d {stop: [x], seed: 1}\nstrict: true\n"
+    bits = [*"{}[]:,&*!|>'\"%@#-? \n\t", "<<: ", "!!int ", "*d", "${", "0x", "~", "---\n", "\\"]
+    refused = 0
+    for _ in range(400):
+        at = chance.randrange(len(source))
+        try:
+            load((source[:at] + chance.choice(bits) + source[at + chance.randint(0, 4) :]).encode())
+        except ConfigError as error:
+            refused += 1
+            assert "shunter.yaml:" in str(error)
+    assert 100 < refused < 400

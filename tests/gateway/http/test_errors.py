@@ -1,0 +1,136 @@
+import json
+import random
+
+import ollama
+import openai
+import pytest
+
+from tests.support.routes import ROUTES, on_every_route
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+@on_every_route
+def test_an_unknown_model_is_a_404_with_a_suggestion(puppets, route):
+    answer = route.ask(puppets, "abel")
+    assert answer.status == 404
+    assert answer.error == "The model 'abel' was not found. Did you mean 'able'?"
+
+
+@on_every_route
+@pytest.mark.parametrize(
+    ("kind", "status"),
+    [
+        *[("InvalidRequest", 400), ("ContextOverflow", 400), ("NotFound", 404)],
+        *[("RateLimited", 429), ("Busy", 503), ("EngineFailure", 500), ("a plugin's bug", 500)],
+    ],
+)
+def test_an_error_before_the_first_event_gets_a_real_status(puppets, route, kind, status):
+    answer = route.ask(puppets, "able", script=[0.01, {"raise": kind, "message": "no\ngood"}])
+    assert answer.status == status
+    assert "no\ngood" in answer.error
+    assert answer.headers["x-shunter-model"] == "able"
+
+
+def test_retry_after_is_passed_on(puppets):
+    response = puppets.chat("able", script=[{"raise": "Busy", "message": "m", "retry_after": 1.5}])
+    assert response.headers["retry-after"] == "2"
+
+
+@pytest.mark.parametrize("model", ["plain", "inline"])
+def test_a_later_failure_makes_the_sdks_raise(puppets, model):
+    script = ["one", "two", {"raise": "a plugin's bug", "message": "derailed"}]
+    chunks = []
+    with pytest.raises(openai.APIError, match="derailed"):
+        chunks.extend(
+            puppets.openai.chat.completions.create(
+                model=model, messages=HI, stream=True, extra_body={"script": script}
+            )
+        )
+    assert [c.choices[0].delta.content for c in chunks] == ["", "one", "two"]
+    assert not any(c.choices[0].finish_reason for c in chunks)
+    parts = []
+    with pytest.raises(ollama.ResponseError, match="derailed"):
+        parts.extend(puppets.ollama.chat(model, HI, stream=True, options={"script": script}))
+    assert [(p.message.content, p.done) for p in parts] == [("one", False), ("two", False)]
+
+
+@on_every_route
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b"{'model': 'able'}", "not valid JSON"),
+        (b'{"model": "\xff"}', "UTF-8"),
+        (b'{"model": "\\ud83d"}', "not valid JSON"),
+        (b"[]", "JSON object"),
+        (b"[" * 100_000, "nested too deeply"),
+    ],
+    ids=range(6),
+)
+def test_a_body_that_is_no_json_object_is_a_400(puppets, route, body, cause):
+    answer = route.read(puppets.http.post(route.path, content=body))
+    assert answer.status == 400
+    assert cause in answer.error
+
+
+@on_every_route
+@pytest.mark.parametrize(
+    "sampling",
+    [{"temperature": "hot"}, {"top_p": 1.5}, {"seed": 2**70}, {"top_k": 1.5}, {"stop": [1]}],
+    ids=str,
+)
+def test_a_bad_value_is_a_400_that_names_the_field(puppets, route, sampling):
+    answer = route.ask(puppets, "able", sampling=sampling)
+    assert answer.status == 400
+    assert f"{next(iter(sampling))}`" in answer.error
+
+
+def test_empty_messages_are_a_400(puppets):
+    error = puppets.chat("able", messages=[]).json()["error"]
+    assert (error["type"], error["param"]) == ("invalid_request_error", "messages")
+
+
+def test_wrong_paths_and_methods_are_answered_in_the_apis_shape(puppets):
+    assert puppets.http.get("/api/chat").json() == {"error": "/api/chat takes POST, not GET."}
+    response = puppets.post("/chat/completions")
+    assert response.status_code == 404
+    assert "ends in /v1" in response.json()["error"]["message"]
+
+
+def test_a_body_above_the_limit_is_a_413(puppets):
+    response = puppets.http.post("/api/chat", content=(b" " * 2**20 for _ in range(65)))
+    assert (response.status_code, "64 MiB" in response.text) == (413, True)
+
+
+def test_no_mutation_of_a_request_is_a_server_error(puppets):
+    chance = random.Random(7)
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    rich = {
+        "messages": [
+            {"role": "system", "content": "s", "name": "n"},
+            {"role": "assistant", "content": "a", "tool_calls": [call]},
+            {"role": "tool", "content": "r", "tool_call_id": "c"},
+        ],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}],
+        **dict.fromkeys(("tool_choice", "response_format", "format", "keep_alive", "n", "think")),
+        **dict.fromkeys(("suffix", "images", "logprobs", "stream_options", "template", "system")),
+    }
+    odd = [None, True, 0, -1, 1e308, 2**64, "", "x", [], [[]], [None], {}, {"type": 1}, [{}], [1]]
+
+    def mutate(value):
+        if isinstance(value, dict | list) and value and chance.random() < 0.9:
+            key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+            value[key] = mutate(value[key])
+            return value
+        return json.loads(json.dumps(chance.choice(odd)))
+
+    statuses = set()
+    for _ in range(1200):
+        route = chance.choice(ROUTES)
+        body = route.body("tuned", sampling={"stop": ["x"], "seed": 1, "max_tokens": 3}) | rich
+        body = mutate(json.loads(json.dumps(body)))
+        response = puppets.http.post(route.path, json=body)
+        assert response.status_code < 500, (route, body, response.text)
+        statuses.add(response.status_code)
+    assert {200, 400} <= statuses

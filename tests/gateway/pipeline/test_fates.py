@@ -1,0 +1,143 @@
+"""Every field is native, emulated, refused, or ignored and said so."""
+
+import json
+
+import pytest
+
+from tests.support.routes import on_chat_routes, on_every_route
+
+ECHO = [{"say": "request"}]
+LOOKUP = {"type": "function", "function": {"name": "lookup"}}
+
+
+@on_every_route
+def test_zero_is_a_value_and_absence_is_none(puppets, route):
+    zeros = dict.fromkeys(("temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty"), 0)
+    answer = route.ask(puppets, "able", sampling=zeros, script=ECHO)
+    sampling = json.loads(answer.text)["sampling"]
+    assert {name: value for name, value in sampling.items() if value is not None} == {
+        **zeros,
+        "stop": [],
+    }
+    assert "x-shunter-ignored" not in answer.headers
+
+
+@on_every_route
+def test_the_request_overrides_the_configs_defaults_but_stops_add_up(puppets, route):
+    answer = route.ask(puppets, "tuned", sampling={"temperature": 0, "stop": ["X"]}, script=ECHO)
+    sampling = json.loads(answer.text)["sampling"]
+    assert (sampling["temperature"], sampling["top_k"], sampling["stop"]) == (0, 7, ["X", "END"])
+
+
+@on_chat_routes
+def test_hints_and_unknown_fields_are_named_and_kept_from_the_engine(puppets, route):
+    answer = route.ask(puppets, "plain", sampling={"top_k": 3, "mirostat": 1}, zest=2, script=ECHO)
+    assert set(answer.headers["x-shunter-ignored"].split(", ")) == {"top_k", "mirostat", "zest"}
+    request = json.loads(answer.text)
+    assert (request["sampling"]["top_k"], list(request["extra"])) == (None, ["script"])
+
+
+def test_unknown_fields_inside_messages_are_named(puppets):
+    part = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    response = puppets.chat("plain", [part])
+    assert response.headers["x-shunter-ignored"] == "messages.content.cache_control"
+
+
+@on_every_route
+def test_strict_mode_refuses_what_would_be_ignored(puppets, route):
+    strict = {"x-shunter-strict": "True"}
+    assert route.ask(puppets, "able", headers=strict).status == 200
+    answer = route.ask(puppets, "able", headers=strict, zest=1)
+    assert answer.status == 400
+    assert "`zest`" in answer.error
+
+
+def test_strict_mode_covers_what_the_engine_adjusts(puppets):
+    script = [{"type": "start", "ignored": ["max_tokens"]}, "ok"]
+    asked = {"script": script, "max_completion_tokens": 9}
+    assert puppets.chat("able", **asked).headers["x-shunter-ignored"] == "max_completion_tokens"
+    assert puppets.chat("able", headers={"x-shunter-strict": "true"}, **asked).status_code == 400
+
+
+def test_a_fields_name_stays_text_in_the_header(puppets):
+    response = puppets.chat("plain", **{"a\r\nx-evil: 1": 1, "b, c": 1, "é": 1})
+    assert response.headers["x-shunter-ignored"] == "a%0D%0Ax-evil:%201, b%2C%20c, %C3%A9"
+    assert "x-evil" not in response.headers
+
+
+def test_the_ignored_header_is_bounded(puppets):
+    response = puppets.chat("plain", **{f"field_{n}_{'x' * 90}": 1 for n in range(200)})
+    assert len(response.headers["x-shunter-ignored"]) < 2100
+    assert response.headers["x-shunter-ignored"].endswith(", ...")
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "named"),
+    [
+        ("/v1/chat/completions", {"tools": [LOOKUP], "tool_choice": LOOKUP}, "tools"),
+        ("/v1/chat/completions", {"response_format": {"type": "json_object"}}, "response_format"),
+        ("/v1/chat/completions", {"logprobs": True}, "logprobs"),
+        ("/v1/chat/completions", {"logit_bias": {"5": 1}}, "logit_bias"),
+        ("/v1/completions", {"prompt": "a"}, "prompt"),
+        ("/api/chat", {"format": "json"}, "format"),
+        ("/api/chat", {"think": True}, "think"),
+        ("/api/chat", {"messages": [{"role": "user", "images": ["AAAA"]}]}, "images"),
+        ("/api/generate", {"prompt": "a", "raw": True}, "raw"),
+    ],
+)
+def test_a_field_that_callers_depend_on_is_refused_by_name(puppets, path, fields, named):
+    given = {"messages": [{"role": "user", "content": "Hi"}]} if "chat" in path else {}
+    response = puppets.post(path, model="plain", stream=True, **given | fields)
+    assert response.status_code == 400
+    assert f"`{named}`" in response.text
+    assert "puppet:Puppet" in response.text
+
+
+def test_tools_that_may_not_be_called_need_no_support(puppets):
+    assert puppets.say("plain", tools=[LOOKUP], tool_choice="none") == "ok"
+
+
+def test_thinking_is_passed_over_where_clients_send_it_to_any_model(puppets):
+    response = puppets.chat("plain", reasoning_effort="high")
+    assert response.headers["x-shunter-ignored"] == "reasoning_effort"
+
+
+def test_a_window_above_the_models_is_reported(puppets):
+    def ask(num_ctx):
+        body = {"prompt": "Hi", "stream": False, "options": {"num_ctx": num_ctx}, "script": ECHO}
+        response = puppets.post("/api/generate", model="able", **body)
+        context = json.loads(response.json()["response"])["context"]
+        return context, response.headers.get("x-shunter-ignored")
+
+    assert ask(1024) == (1024, None)
+    assert ask(32768) == (None, "num_ctx")
+
+
+def test_tool_history_reaches_an_engine_without_tools_as_text(puppets):
+    call = {"id": "c1", "function": {"name": "lookup", "arguments": '{"q": "x"}'}}
+    messages = [
+        {"role": "user", "content": "Find x"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "found"},
+    ]
+    seen = json.loads(puppets.say("plain", messages=messages, script=ECHO))["messages"]
+    assert [(m["role"], m["parts"][0]["text"]) for m in seen[1:]] == [
+        ("assistant", '<tool_call>{"name": "lookup", "arguments": {"q": "x"}}</tool_call>'),
+        ("user", "<tool_response>\nfound\n</tool_response>"),
+    ]
+
+
+def test_a_schema_reaches_the_engine_whole(puppets):
+    schema = {
+        "type": "object",
+        "properties": {"n": {"type": ["integer", "null"]}, "m": {"$ref": "#/$defs/m"}},
+        "$defs": {"m": {"anyOf": [{"const": 1}, {"type": "array", "items": {}}]}},
+    }
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    seen = json.loads(puppets.say("able", tools=[tool], script=ECHO))
+    assert seen["tools"][0]["parameters"] == schema
+
+
+def test_a_number_too_large_for_a_worker_is_a_client_error(puppets):
+    assert puppets.chat("able", script=[2**70]).status_code == 400
+    assert puppets.say("able") == "ok"

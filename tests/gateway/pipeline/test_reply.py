@@ -1,0 +1,112 @@
+"""Stops, limits, usage, choices and truncation, supplied for an engine that has none."""
+
+import json
+
+import pytest
+
+from tests.support.routes import on_chat_routes, on_every_route
+
+
+@on_chat_routes
+@pytest.mark.parametrize(
+    ("pieces", "text"),
+    [(["go HA", "LT on"], "go "), (["go HA", "T on"], "go HAT on"), (["go HAL"], "go HAL")],
+)
+def test_text_that_may_begin_a_stop_is_withheld(puppets, route, pieces, text):
+    answer = route.ask(puppets, "plain", sampling={"stop": ["HALT"]}, script=pieces)
+    assert (answer.text, answer.reason, answer.completion_tokens) == (text, "stop", len(pieces))
+
+
+@on_chat_routes
+def test_stops_apply_to_the_answer_only(puppets, route):
+    script = [{"type": "reasoning", "text": "HALT?"}, "fine"]
+    answer = route.ask(puppets, "plain", sampling={"stop": ["HALT"]}, script=script)
+    assert answer.text == "fine"
+    assert "HALT?" in json.dumps(answer.objects)
+
+
+@on_chat_routes
+def test_a_limit_ends_an_endless_reply_with_length(puppets, route):
+    answer = route.ask(puppets, "plain", sampling={"max_tokens": 2}, script=[{"forever": "a"}])
+    assert (answer.text, answer.reason, answer.completion_tokens) == ("aa", "length", 2)
+
+
+@on_chat_routes
+def test_a_reply_that_ends_at_its_limit_has_stopped(puppets, route):
+    assert (
+        route.ask(puppets, "plain", sampling={"max_tokens": 2}, script=["a", "b"]).reason == "stop"
+    )
+
+
+@pytest.mark.parametrize("model", ["plain", "able"])
+@on_chat_routes
+def test_a_limit_of_zero_gives_nothing_but_counts_the_prompt(puppets, route, model):
+    script = [{"type": "start", "prompt_tokens": 5}, "a"]
+    answer = route.ask(puppets, model, sampling={"max_tokens": 0}, script=script)
+    assert (answer.text, answer.reason) == ("", "length")
+    assert (answer.prompt_tokens, answer.completion_tokens) == (5, 0)
+
+
+def test_a_stop_cancels_the_engine(puppets):
+    assert puppets.say("plain", stop="aaa", script=[{"forever": "a"}]) == ""
+    assert puppets.state("plain")["others"] == 0
+
+
+@on_every_route
+def test_the_engines_own_usage_is_passed_on(puppets, route):
+    usage = {"prompt_tokens": 11, "completion_tokens": 7}
+    script = ["a", {"type": "finish", "reason": "length", "usage": usage}]
+    answer = route.ask(puppets, "able", script=script)
+    assert (answer.prompt_tokens, answer.completion_tokens, answer.reason) == (11, 7, "length")
+
+
+def test_choices_get_their_own_seeds_and_count_the_prompt_once(puppets):
+    script = [{"type": "start", "prompt_tokens": 5}, {"say": "request"}]
+
+    def seeds():
+        body = puppets.chat("able", n=3, seed=4, script=script).json()
+        assert (body["usage"]["prompt_tokens"], body["usage"]["completion_tokens"]) == (5, 3)
+        assert [choice["index"] for choice in body["choices"]] == [0, 1, 2]
+        return [json.loads(c["message"]["content"])["sampling"]["seed"] for c in body["choices"]]
+
+    first = seeds()
+    assert first[0] == 4
+    assert len(set(first)) == 3
+    assert seeds() == first
+
+
+def test_each_prompt_of_a_list_gets_its_choices_in_order(puppets):
+    reply = puppets.openai.completions.create(
+        model="able", prompt=["a", "b"], n=2, extra_body={"script": [{"say": "request"}]}
+    )
+    assert [json.loads(c.text)["prompt"]["content"] for c in reply.choices] == list("aabb")
+
+
+def _history(turns):
+    rounds = [[("user", f"q{n}"), ("assistant", f"a{n}")] for n in range(turns)]
+    pairs = [("system", "s"), *(pair for each in rounds for pair in each), ("user", "last")]
+    return [{"role": role, "content": content} for role, content in pairs]
+
+
+def test_an_engine_that_cannot_count_is_asked_again_with_fewer_turns(puppets):
+    body = {"messages": _history(4), "stream": False, "script": [{"fit": 6}, {"say": "request"}]}
+    response = puppets.post("/api/chat", model="plain", **body)
+    seen = json.loads(response.json()["message"]["content"])["messages"]
+    assert [m["parts"][0]["text"] for m in seen] == ["s", "q2", "a2", "q3", "a3", "last"]
+    assert response.headers["x-shunter-truncated"] == "2"
+    assert puppets.post("/api/chat", model="plain", truncate=False, **body).status_code == 400
+
+
+def test_openai_input_is_shortened_only_if_the_config_says_so(puppets):
+    response = puppets.chat("plain", messages=_history(4), script=[{"fit": 6}])
+    assert response.json()["error"]["code"] == "context_length_exceeded"
+    assert json.loads(puppets.say("tuned", script=[{"say": "request"}]))["truncate"] is True
+
+
+@pytest.mark.parametrize(
+    "script", [["a", {"type": "start"}], ["a", {"type": "arguments", "arguments": "{"}]]
+)
+def test_events_out_of_order_fail_the_request(puppets, script):
+    response = puppets.chat("plain", script=script)
+    assert response.status_code == 500
+    assert "out of place" in response.text
