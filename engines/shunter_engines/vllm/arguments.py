@@ -53,3 +53,5 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
         raise EngineFailure(f"options.{name} is not valid: {'; '.join(problems)}.") from None
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
         return value  # a type that pydantic cannot describe: vLLM judges it at load
+    except Exception as error:  # some of vLLM's validators raise what pydantic does not wrap
+        raise EngineFailure(f"options.{name} is not valid: {error!r}.") from error

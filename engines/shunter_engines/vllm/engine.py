@@ -28,6 +28,7 @@ from shunter import (
     TokenRequest,
     Tokens,
 )
+from shunter_engines.vllm.grammar import as_lark
 from shunter_engines.vllm.sampling import sampling_arguments
 
 _log = logging.getLogger("shunter.vllm")
@@ -48,7 +49,7 @@ class VllmEngine(TokenEngine):
         self, request: TokenRequest
     ) -> AsyncGenerator[Start | Tokens | Finish, None]:
         sampling, adjusted = sampling_arguments(request.sampling)
-        grammar = request.grammar
+        grammar = request.grammar and as_lark(request.grammar)
         started, reason = False, None
         try:
             settings = SamplingParams(

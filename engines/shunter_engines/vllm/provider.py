@@ -17,7 +17,8 @@ from shunter_engines.vllm.source import local_path, locate, parse_source
 _CAPABILITIES = frozenset(
     {
         *("prompt", "prompt_tokens", "tool_history", "name", "context", "truncate"),
-        *(*sampling.NAMES, "logprobs"),
+        *("tokens", "grammar", "logprobs"),
+        *sampling.NAMES,
     }
 )
 
