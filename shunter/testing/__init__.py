@@ -1,5 +1,18 @@
 """For plugin authors: an engine that plays a script, and checks that any engine should pass."""
 
+from typing import TYPE_CHECKING
+
 from shunter.testing._scripted import ScriptedEngine
 
-__all__ = ["ScriptedEngine"]
+__all__ = ["Conformance", "ScriptedEngine"]
+
+if TYPE_CHECKING:
+    from shunter.testing._conformance import Conformance
+else:
+
+    def __getattr__(name):
+        if name != "Conformance":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from shunter.testing._conformance import Conformance  # it alone needs pytest
+
+        return Conformance

@@ -1,0 +1,40 @@
+"""Whether the capabilities that an engine declares make sense."""
+
+import difflib
+
+from shunter import Sampling
+from shunter.testing._reply import require
+from shunter.testing._subject import Subject, honoured
+from shunter.testing._token_level import TokenLevel
+
+NAMES = frozenset(
+    {
+        *Sampling.__struct_fields__,
+        *("prompt", "prompt_tokens", "suffix", "images", "name", "context", "truncate"),
+        *("tools", "tool_choice", "parallel_tool_calls", "tool_history"),
+        *("thinking", "reasoning_history", "logprobs", "embed", "tokens", "grammar"),
+        *("output_format", "output_format.regex", "output_format.choice", "output_format.grammar"),
+    }
+)
+
+
+def verify(subject: Subject, relevant: set[str]) -> None:
+    """`relevant` are the capabilities that choose checks."""
+    declared = subject.info.capabilities
+    for name in sorted(declared - NAMES):
+        [nearest] = difflib.get_close_matches(name, NAMES, n=1, cutoff=0)
+        require(
+            name.startswith("extra."),
+            f"{name!r} is no capability. The nearest is {nearest!r}. A request field of the "
+            f"engine's own is declared as 'extra.{name}'.",
+        )
+    require(
+        ("tokens" in declared) == isinstance(subject.engine, TokenLevel),
+        "List the capability `tokens` if, and only if, `load` returns a TokenEngine.",
+    )
+    differing = (subject.capabilities ^ honoured(subject.expected)) & relevant
+    require(
+        not differing,
+        f"The checks were chosen before the model was described, and {sorted(differing)} turned "
+        f"out otherwise. In the test class, set: capabilities = {sorted(declared & relevant)}",
+    )

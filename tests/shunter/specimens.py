@@ -1,0 +1,422 @@
+"""Two sound engines, and variants that are each broken in one way."""
+
+import asyncio
+import json
+import random
+import zlib
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from shunter import (
+    ContextOverflow,
+    Embeddings,
+    Engine,
+    Finish,
+    InvalidRequest,
+    Logprob,
+    ModelInfo,
+    Provider,
+    Start,
+    TextDelta,
+    TokenEngine,
+    Tokenizer,
+    Tokens,
+    ToolCallDelta,
+    ToolCallStart,
+    Usage,
+)
+from shunter.testing import Conformance
+
+CONTEXT = 400
+FORCED = json.dumps({"sign": "é🚂"})
+SOUND = {}
+BROKEN = {}
+
+
+def sound(engine):
+    SOUND[engine.__name__] = engine
+    return engine
+
+
+def fails(checks, reason, *, hangs=False):
+    """`checks` fail, and no other, unless it ends in "...". The first gives `reason`."""
+
+    def register(engine):
+        BROKEN[engine.__name__] = engine, checks.split(), reason, hangs
+        return engine
+
+    return register
+
+
+@sound
+class Echo(Engine):
+    """Says the question's words backwards, twice, and honours all that has a check."""
+
+    capabilities = frozenset(
+        {
+            *("max_tokens", "stop", "seed", "temperature", "top_k", "prompt", "prompt_tokens"),
+            *("logprobs", "output_format", "tools", "tool_choice", "embed", "extra.mood"),
+        }
+    )
+
+    def __init__(self, spec):
+        self.context = spec.context
+
+    async def generate(self, request):
+        prompt = self.prompt(request)
+        self.admit(prompt)
+        yield Start(prompt_tokens=len(prompt))
+        for event in self.reply(request, prompt):
+            await asyncio.sleep(0)
+            yield event
+
+    async def embed(self, inputs):
+        return Embeddings(vectors=tuple((len(text), 1.0) for text in inputs), prompt_tokens=1)
+
+    def prompt(self, request):
+        said = request.prompt.content if request.prompt else request.messages[-1].text
+        return said.split() if isinstance(said, str) else [*map(str, said)]
+
+    def admit(self, prompt):
+        if len(prompt) >= self.context:
+            raise ContextOverflow("Too long.")
+
+    def reply(self, request, prompt):
+        sampling, words = request.sampling, prompt[::-1] * 2
+        if request.tool_choice:
+            yield ToolCallStart(id="1", name=request.tool_choice.name)
+            yield ToolCallDelta(arguments=FORCED)
+            yield Finish(reason="tool_calls")
+            return
+        if sampling.temperature:
+            random.Random(sampling.seed).shuffle(words)
+        words = [FORCED] if request.output_format else words
+        text = " ".join(words[: sampling.max_tokens])
+        stop = next((stop for stop in sampling.stop if stop in text), None)
+        pieces = (text.partition(stop)[0] if stop else text).split(" ")
+        for index, word in enumerate(pieces):
+            yield self.delta(f" {word}" if index else word, request.logprobs)
+        reason = "length" if len(words) > sampling.max_tokens and not stop else "stop"
+        usage = Usage(prompt_tokens=len(prompt), completion_tokens=len(pieces))
+        yield Finish(reason=reason, stop=stop, usage=usage)
+
+    def delta(self, text, logprobs):
+        entry = Logprob(token=text.encode(), logprob=-0.5)
+        entries = () if logprobs is None else (replace(entry, alternatives=(entry,) * logprobs),)
+        return TextDelta(text=text, token_ids=(zlib.crc32(text.encode()),), logprobs=entries)
+
+
+class Bytes(Tokenizer):
+    chat_template = "{{ messages[-1].content }}"
+    control_tokens = ("<end>",)
+    eos_token = "<end>"
+    size = 257
+
+    def encode(self, text, *, control):
+        return [256] if control and text == "<end>" else list(text.encode())
+
+    def piece(self, token):
+        return bytes([token]) if token < 256 else b""
+
+
+@sound
+class Parrot(TokenEngine):
+    """Repeats its prompt, a byte at a time."""
+
+    capabilities = frozenset({"grammar"})
+    tokenizer = Bytes()
+    context = CONTEXT
+
+    async def generate(self, request):
+        said = request.tokens
+        if request.grammar:
+            if '"' not in request.grammar:
+                raise InvalidRequest("Bad grammar.")
+            said = request.grammar.split('"')[1].encode()
+        yield Start()
+        tokens = [*said, 256][: request.sampling.max_tokens]
+        for token in tokens:
+            yield Tokens(ids=(token,))
+        yield Finish(reason="stop" if tokens[-1] == 256 else "length")
+
+
+@sound
+class Fickle(Engine):
+    """Never waits, never ends a story, and tosses a coin for each reply."""
+
+    async def generate(self, request):
+        yield Start()
+        yield TextDelta(text=random.choice(["Heads", "Tails"]))
+        while request.messages[-1].text == Conformance.long_question:
+            yield TextDelta(text=" and on")
+        yield Finish(reason="stop")
+
+
+@sound
+class Queued(Echo):
+    """Serves one reply at a time."""
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.slot = asyncio.Lock()
+
+    async def generate(self, request):
+        async with self.slot:
+            async for event in super().generate(request):
+                yield event
+
+
+def edited(name, edit, base=Echo):
+    """An engine that sends `edit(event)` in place of each event."""
+
+    async def generate(self, request):
+        async for event in base.generate(self, request):
+            for each in edit(event):
+                yield each
+
+    return type(name, (base,), {"generate": generate})
+
+
+def swapping(kind, swap):
+    return lambda event: swap(event) if isinstance(event, kind) else [event]
+
+
+def changing(kind, **fields):
+    return swapping(kind, lambda event: [replace(event, **fields)])
+
+
+def counting(**counts):
+    def edit(finish):
+        return [replace(finish, usage=finish.usage and replace(finish.usage, **counts))]
+
+    return swapping(Finish, edit)
+
+
+def misspelling(spell):
+    return swapping(TextDelta, lambda delta: [replace(delta, text=spell(delta.text))])
+
+
+def resampled(name, change):
+    """An engine that reads its sampling wrongly."""
+
+    def generate(self, request):
+        sampling = replace(request.sampling, **change(request.sampling))
+        return Echo.generate(self, replace(request, sampling=sampling))
+
+    return type(name, (Echo,), {"generate": generate})
+
+
+def _overwriting_reason(old, new):
+    return swapping(Finish, lambda e: [replace(e, reason=new) if e.reason == old else e])
+
+
+def _bytewise(text):
+    return "".join(bytes([byte]).decode(errors="replace") for byte in text.encode())
+
+
+_STRAY = ToolCallDelta(arguments="{}")
+for _name, _edit, _checks, _reason in [
+    ("NoStart", swapping(Start, lambda e: []), "event_order ...", "Yield `Start` first"),
+    ("TwoStarts", swapping(Start, lambda e: [e, e]), "event_order ...", "`Start` came twice"),
+    ("NoFinish", swapping(Finish, lambda e: []), "event_order ...", "without `Finish`"),
+    ("TwoFinishes", swapping(Finish, lambda e: [e, e]), "event_order ...", "after `Finish`"),
+    ("Strings", swapping(TextDelta, lambda e: [e.text]), "event_order ...", "`str` is no event"),
+    ("StrayPiece", swapping(Start, lambda e: [e, _STRAY]), "event_order ...", "with no call"),
+    ("Mute", swapping(TextDelta, lambda e: []), "event_order ...", "has no text"),
+    ("OddReason", changing(Finish, reason="eos"), "event_order ...", "wrong type.*'eos'"),
+    ("NeverCut", _overwriting_reason("length", "stop"), "token_limit", "not 'length'"),
+    ("AlwaysCut", _overwriting_reason("stop", "length"), "natural_end stop_strings", "by itself"),
+    ("PlainCall", _overwriting_reason("tool_calls", "stop"), "forced_call", "not 'tool_calls'"),
+    ("Uncounted", counting(completion_tokens=0), "usage", "counts 0 tokens"),
+    ("TwoCounts", counting(prompt_tokens=3), "usage", "7 tokens at `Start`, but 3"),
+    ("Overcached", counting(cached_tokens=900), "usage", "900 of 7 prompt tokens"),
+    ("Bytewise", misspelling(_bytewise), "unicode", "broken characters"),
+    ("Latin", misspelling(lambda t: t.encode().decode("latin-1")), "unicode", "as Latin-1"),
+    ("Halved", misspelling(lambda t: t.replace("🚂", "\ud83d")), "unicode", "half a character"),
+    ("NoLogprobs", changing(TextDelta, logprobs=()), "logprobs", "one `Logprob` for each"),
+    ("OtherTool", changing(ToolCallStart, name="hide"), "forced_call", "named `show`"),
+    ("FreeText", misspelling(lambda t: t.replace("sign", "sing")), "json_schema", "allows only"),
+]:
+    fails(_checks, _reason)(edited(_name, _edit))
+
+fails("token_limit", "max_tokens=1 the reply has 2")(
+    resampled("OneTooMany", lambda sampling: {"max_tokens": sampling.max_tokens + 1})
+)
+fails("token_limit", "cut after 4 tokens")(
+    resampled("OneTooFew", lambda sampling: {"max_tokens": max(sampling.max_tokens - 1, 1)})
+)
+fails("stop_strings", "Hold back")(resampled("Unstoppable", lambda sampling: {"stop": ()}))
+fails("seed", "0 is a seed")(resampled("NoZero", lambda sampling: {"seed": sampling.seed or None}))
+fails("seed", "Three seeds")(resampled("OneSeed", lambda sampling: {"seed": 4}))
+fails("event_order ...", "below `tokenizer.size`")(
+    edited("OutOfVocabulary", changing(Tokens, ids=(257,)), Parrot)
+)
+fails("event_order ...", "yields Start, Tokens and Finish")(
+    edited("Texting", swapping(Tokens, lambda event: [TextDelta(text="a")]), Parrot)
+)
+fails("token_limit ...", "the reply has 2")(
+    edited("Stutter", swapping(Tokens, lambda event: [event, event]), Parrot)
+)
+
+
+@fails("capabilities", "nearest is 'temperature'")
+class Misspelt(Echo):
+    capabilities = Echo.capabilities | {"temprature"}
+
+
+@fails("event_order ...", "that uses `yield`")
+class Coroutine(Echo):
+    async def generate(self, request):
+        return "Hello"
+
+
+@fails("embeddings", "order of the inputs")
+class Sorting(Echo):
+    async def embed(self, inputs):
+        return await super().embed(sorted(inputs))
+
+
+@fails("raw_prompt raw_tokens", "raised IndexError")
+class ChatOnly(Echo):
+    def prompt(self, request):
+        return request.messages[-1].text.split()
+
+
+@fails("raw_tokens", "3 token ids counted 6")
+class Retokenizing(Echo):
+    def prompt(self, request):
+        is_ids = request.prompt and isinstance(request.prompt.content, tuple)
+        return super().prompt(request) * (2 if is_ids else 1)
+
+
+@fails("odd_requests", "raised IndexError.*text=''")
+class NeedsAWord(Echo):
+    def admit(self, prompt):
+        super().admit([prompt[0], *prompt])
+
+
+@fails("long_input", "never shorten input silently")
+class Bottomless(Echo):
+    def admit(self, prompt):
+        pass
+
+
+@fails("long_input", "Raise ContextOverflow: on that error")
+class WrongError(Echo):
+    def admit(self, prompt):
+        if len(prompt) >= self.context:
+            raise InvalidRequest("Too long.")
+
+
+@fails("long_input", "ContextOverflow was raised after `Start`")
+class LateError(Bottomless):
+    def reply(self, request, prompt):
+        Echo.admit(self, prompt)
+        return super().reply(request, prompt)
+
+
+@fails("concurrency", "alone, but .*Germany.* beside others")
+class SharedState(Echo):
+    async def generate(self, request):
+        self.words = self.prompt(request)
+        self.admit(self.words)
+        yield Start()
+        for event in self.reply(request, self.words):
+            yield event
+
+
+@fails("closing ...", "Closing a reply raised RuntimeError")
+class LastWord(Echo):
+    async def generate(self, request):
+        try:
+            async for event in super().generate(request):
+                yield event
+        except GeneratorExit:
+            yield Finish(reason="stop")
+
+
+@fails("cancelling", "caught the CancelledError")
+class Deaf(Echo):
+    async def generate(self, request):
+        with suppress(asyncio.CancelledError):
+            async for event in super().generate(request):
+                yield event
+
+
+@fails("closing", "hung.*Release locks and slots", hangs=True)
+class KeepsItsSlot(Queued):
+    async def generate(self, request):
+        await self.slot.acquire()
+        async for event in Echo.generate(self, request):
+            yield event
+        self.slot.release()
+
+
+@fails("closing", "hung.*end a reply's tasks", hangs=True)
+class KeepsWorking(Echo):
+    async def generate(self, request):
+        self.work = work = asyncio.create_task(asyncio.Event().wait())
+        async for event in super().generate(request):
+            yield event
+        work.cancel()
+
+
+class DecodedBytes(Bytes):
+    def piece(self, token):
+        return super().piece(token).decode(errors="replace").encode()
+
+
+class GullibleBytes(Bytes):
+    def encode(self, text, *, control):
+        return super().encode(text, control=True)
+
+
+@fails("tokenizer unicode grammar", "raw bytes")
+class DecodingPieces(Parrot):
+    tokenizer = DecodedBytes()
+
+
+@fails("tokenizer", "ordinary tokens without")
+class Injectable(Parrot):
+    tokenizer = GullibleBytes()
+
+
+@fails("full_context", "raised IndexError")
+class Boastful(Parrot):
+    async def generate(self, request):
+        range(CONTEXT - 1)[len(request.tokens) + 1]
+        async for event in super().generate(request):
+            yield event
+
+
+@fails("grammar", "allows only")
+class Ungrammatical(Parrot):
+    def generate(self, request):
+        return super().generate(replace(request, grammar=None))
+
+
+@sound
+class ParrotProvider(Provider):
+    capabilities = frozenset({"tokens"})
+
+    async def describe(self, spec):
+        return ModelInfo(capabilities=self.capabilities, prepared=(spec.folder / "done").exists())
+
+    def prepare(self, spec, report):
+        (spec.folder / "done").touch()
+
+    async def load(self, spec):
+        assert (spec.folder / "done").exists()
+        return Parrot()
+
+
+@fails("capabilities", "List the capability `tokens`")
+class Unlisted(ParrotProvider):
+    capabilities = frozenset({"max_tokens"})
+
+
+@fails("capabilities", r"\['grammar'\] turned out otherwise")
+class Modest(ParrotProvider):
+    async def describe(self, spec):
+        return replace(await super().describe(spec), capabilities=frozenset({"tokens", "grammar"}))

@@ -1,0 +1,86 @@
+"""The suite passes sound engines and fails broken ones, run as an author would run it."""
+
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from shunter.testing._checks import CHECKS, declaration
+from shunter_gateway.capabilities import KNOWN
+from tests.shunter.specimens import BROKEN, SOUND
+from tests.support.installs import run_pytest
+
+SUITE = """
+import pytest
+from shunter import ModelSpec
+from shunter.testing import Conformance
+from tests.shunter.specimens import BROKEN, CONTEXT, SOUND
+
+class WithContext(Conformance):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def spec(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("model")
+        return ModelSpec(model="m", options={}, context=CONTEXT, config_dir=folder, folder=folder)
+
+for name, engine in SOUND.items():
+    base = Conformance if name == "Fickle" else WithContext
+    globals()[f"Test{name}"] = type(name, (base,), {"engine": engine})
+for name, (engine, _, _, hangs) in BROKEN.items():
+    settings = {"engine": engine, "timeout": 0.5 if hangs else 120}
+    globals()[f"Test{name}"] = type(name, (WithContext,), settings)
+"""
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """For each engine, each check's complaint or `None`."""
+    folder = tmp_path_factory.mktemp("suite")
+    (folder / "test_all.py").write_text(SUITE)
+    output = run_pytest(folder, "--junitxml=results.xml", "--tb=no").stdout
+    assert not re.search("skipped|error", output.splitlines()[-1]), output
+    results = {}
+    for case in ElementTree.parse(folder / "results.xml").iter("testcase"):
+        engine, check = case.get("classname").split(".Test")[1], case.get("name")[14:-1]
+        failure = case.find("failure")
+        results.setdefault(engine, {})[check] = None if failure is None else failure.get("message")
+    return results
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_engine_passes(results, name):
+    assert set(results[name].values()) == {None}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_engine_fails_for_the_right_reason(results, name):
+    _, checks, reason, hangs = BROKEN[name]
+    assert re.search(reason, results[name][checks[0]] or "passed")
+    if not hangs and "..." not in checks:
+        assert {check for check, complaint in results[name].items() if complaint} == set(checks)
+
+
+def test_every_check_can_pass_and_can_fail(results):
+    assert {check for name in SOUND for check in results[name]} == set(CHECKS)
+    assert {checks[0] for _, checks, _, _ in BROKEN.values()} == set(CHECKS)
+
+
+def test_capabilities_choose_the_checks(results):
+    always = {name for name, check in CHECKS.items() if not check.capability}
+    assert results["Fickle"].keys() == always
+    assert results["ParrotProvider"].keys() - always == {
+        *("token_limit", "raw_prompt", "raw_tokens", "tokenizer", "full_context")
+    }
+
+
+def test_an_instance_in_place_of_a_class_is_explained(tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "from shunter.testing import Conformance, ScriptedEngine\n"
+        "class TestMine(Conformance):\n"
+        "    engine = ScriptedEngine()\n"
+    )
+    assert "Set TestMine.engine to the class" in run_pytest(tmp_path).stdout
+
+
+def test_the_suite_knows_the_capabilities_that_the_gateway_knows():
+    assert declaration.NAMES == KNOWN
