@@ -1,19 +1,20 @@
 """Fills the user's hub cache, which `vllm serve` and transformers share."""
 
-import io
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import HFValidationError
-from tqdm import tqdm
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from shunter import EngineFailure, ModelSpec, Progress
 from shunter_engines.vllm import source
 from shunter_engines.vllm.checkpoint import Checkpoint
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+_REPORT_INTERVAL = 0.2
 
 Report = Callable[[Progress], None]
 
@@ -24,6 +25,7 @@ def download(repo: str, spec: ModelSpec, report: Report) -> None:
         "cache_dir": source.cache_dir(spec),
         "token": spec.options.get("hf_token"),
     }
+    disable_progress_bars()
     report(Progress(step=f"listing {repo}"))
     try:
         folder = snapshot_download(
@@ -31,7 +33,6 @@ def download(repo: str, spec: ModelSpec, report: Report) -> None:
             revision=source.revision(spec),
             allow_patterns=_SMALL_FILES,
             ignore_patterns="*/*",
-            tqdm_class=_meter(lambda progress: None, ""),
             **access,
         )
         checkpoint = Checkpoint(Path(str(folder)))
@@ -47,16 +48,29 @@ def download(repo: str, spec: ModelSpec, report: Report) -> None:
 
 
 def _meter(report: Report, step: str) -> Any:
-    """A progress bar class that reports where it would draw."""
+    """A class that the hub takes for a progress bar."""
 
-    class Meter(tqdm):  # type: ignore[misc]
-        def __init__(self, *args: Any, **settings: Any) -> None:
-            settings.pop("name", None)
-            quiet = {"file": io.StringIO(), "disable": False, "mininterval": 0.2}
-            super().__init__(*args, **settings | quiet)
+    class Meter:
+        def __init__(self, *, total: int | None = None, initial: int = 0, **style: Any) -> None:
+            self.total, self.n, self._due = total, initial, 0.0
 
-        def display(self, *args: Any, **settings: Any) -> None:
-            report(Progress(step=step, done=int(self.n), total=self.total))
+        def __enter__(self) -> Self:
+            return self
+
+        def __exit__(self, *error: object) -> None:
+            pass
+
+        def update(self, count: int = 1) -> None:
+            self.n += count
+            if self.n == self.total or time.monotonic() >= self._due:
+                self._due = time.monotonic() + _REPORT_INTERVAL
+                report(Progress(step=step, done=self.n, total=self.total))
+
+        def _ignore(self, *args: object, **settings: object) -> None:
+            pass
+
+        # Without `update_transfer`, a Xet download would open a second bar for network bytes.
+        update_transfer = set_transfer_postfix_str = set_postfix_str = refresh = close = _ignore
 
     return Meter
 
