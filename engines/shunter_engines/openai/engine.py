@@ -14,6 +14,7 @@ from shunter import (
     Event,
     ModelInfo,
     ModelSpec,
+    RawPrompt,
     Start,
 )
 from shunter_engines.openai.flavours import VLLM, Flavour
@@ -38,6 +39,11 @@ class _Embedded(Struct):
     usage: _EmbeddingUsage | None = None
 
 
+class _Sizes(Struct):
+    count: int
+    max_model_len: int
+
+
 class OpenAIEngine(Engine):
     def __init__(
         self, server: Upstream, spec: ModelSpec, info: ModelInfo, flavour: Flavour
@@ -49,9 +55,14 @@ class OpenAIEngine(Engine):
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
         has_budget = request.thinking and request.thinking.budget is not None
-        ignored = ("thinking.budget",) if has_budget else ()
-        # vLLM refuses a limit above the room left. Without one, it uses that room.
-        may_retry = self._flavour is VLLM and request.sampling.max_tokens is not None
+        ignored: tuple[str, ...] = ("thinking.budget",) if has_budget else ()
+        # vLLM refuses a limit above the room left. A chat without one is given that room.
+        limit = request.sampling.max_tokens
+        if self._flavour is VLLM and request.prompt:
+            room = await self._room_after(request.prompt)
+            request = _limited(request, min(limit or room, room))
+            ignored += ("max_tokens",) if limit and limit > room else ()
+        may_retry = self._flavour is VLLM and not request.prompt and limit is not None
         try:
             async with aclosing(self._stream(request, Start(ignored=ignored))) as events:
                 async for event in events:
@@ -60,9 +71,8 @@ class OpenAIEngine(Engine):
         except ContextOverflow:
             if not may_retry:
                 raise
-            request = replace(request, sampling=replace(request.sampling, max_tokens=None))
             start = Start(ignored=(*ignored, "max_tokens"))
-            async with aclosing(self._stream(request, start)) as events:
+            async with aclosing(self._stream(_limited(request, None), start)) as events:
                 async for event in events:
                     yield event
 
@@ -79,6 +89,13 @@ class OpenAIEngine(Engine):
 
     async def close(self) -> None:
         await self._server.close()
+
+    async def _room_after(self, prompt: RawPrompt) -> int:
+        """At least 1, so that vLLM itself words the refusal of a prompt that is too long."""
+        text = prompt.content if isinstance(prompt.content, str) else ""
+        url = f"{self._server.url.removesuffix('/v1')}/tokenize"
+        sizes = await self._server.ask(url, _Sizes, {"model": self._spec.model, "prompt": text})
+        return max(sizes.max_model_len - (sizes.count if text else len(prompt.content)), 1)
 
     async def _stream(self, request: ChatRequest, start: Start) -> AsyncGenerator[Event, None]:
         path, body = write_request(request, self._spec, self._flavour, self.info.context)
@@ -104,3 +121,7 @@ class OpenAIEngine(Engine):
             last_events = list(reply.finish())
         for event in last_events:
             yield event
+
+
+def _limited(request: ChatRequest, max_tokens: int | None) -> ChatRequest:
+    return replace(request, sampling=replace(request.sampling, max_tokens=max_tokens))

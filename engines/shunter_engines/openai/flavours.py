@@ -28,11 +28,12 @@ _LLAMA_SAMPLERS = (
 class Flavour(Struct, frozen=True, kw_only=True):
     name: str
     capabilities: frozenset[str]
-    field_names: Mapping[str, str] = {"repeat_penalty": "repetition_penalty"}
+    field_names: Mapping[str, str]
     """Its names for the sampling settings that it does not call as Shunter does."""
 
 
-STANDARD = Flavour(name="standard", capabilities=_STANDARD)
+_USUAL_NAMES = {"repeat_penalty": "repetition_penalty"}
+STANDARD = Flavour(name="standard", capabilities=_STANDARD, field_names=_USUAL_NAMES)
 OPENAI = Flavour(
     name="openai", capabilities=_STANDARD, field_names={"max_tokens": "max_completion_tokens"}
 )
@@ -46,6 +47,7 @@ VLLM = Flavour(
     capabilities=_SELF_HOSTED
     | {f"output_format.{kind}" for kind in ("regex", "choice", "grammar")}
     | {"extra.min_tokens", "extra.stop_token_ids", "extra.skip_special_tokens"},
+    field_names=_USUAL_NAMES,
 )
 _BY_NAME = {flavour.name: flavour for flavour in (STANDARD, OPENAI, LLAMA_SERVER, VLLM)}
 _BY_OWNER = {"llamacpp": LLAMA_SERVER, "vllm": VLLM}

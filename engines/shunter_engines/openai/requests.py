@@ -7,6 +7,9 @@ from shunter_engines.openai.flavours import LLAMA_SERVER, OPENAI, VLLM, Flavour
 from shunter_engines.openai.messages import write_messages
 from shunter_engines.remote.sampling import fit_llama_cpp, sampling_fields
 
+# `/completions` has no way to ask for the room left, and stops at 16 tokens if given no limit.
+_RAW_LIMIT = 1024
+
 
 def write_request(
     request: ChatRequest, spec: ModelSpec, flavour: Flavour, context: int | None
@@ -21,7 +24,9 @@ def write_request(
     # llama-server sends no logprobs unless it is asked for an alternative. The reply drops it.
     alternatives = request.logprobs or int(flavour is LLAMA_SERVER)
     if request.prompt:
-        body = {"max_tokens": None} | body | _prompt(request.prompt)  # left out, it would be 16
+        body |= _prompt(request.prompt)
+        if flavour is not LLAMA_SERVER:
+            body.setdefault("max_tokens", _RAW_LIMIT)
         if request.logprobs is not None:
             body["logprobs"] = alternatives
     else:
