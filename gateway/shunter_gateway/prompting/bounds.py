@@ -20,7 +20,7 @@ _PADDING = frozenset(
 )
 # Those that may put one of their arguments between all the members of another.
 _SPREADING = frozenset({"replace", "join", "indent", "expandtabs", "translate", "wordwrap"})
-_FORMAT_WIDTH = re.compile(r"[%:][^\d\s%{}]{0,3}\d*\.?(\d{7,}|[*{])")
+_FORMAT_WIDTH = re.compile(r"%(\(\w*\))?[-#+ \d.]{0,99}(\d{7}|\*)|\{[^{}:]*:[^{}]{0,99}(\d{7}|\{)")
 
 _deadline = ContextVar[float]("deadline")
 

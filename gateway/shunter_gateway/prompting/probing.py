@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from msgspec.structs import replace as replace_field
+
 from shunter import Message, Part, ShunterError, Text, ToolCall, ToolResult
 from shunter_gateway.prompting.roles import Traits
 
@@ -40,13 +42,22 @@ _PROBES: dict[str, tuple[list[Message], tuple[str, ...]]] = {
         [_SYSTEM, _say("system", "Yuzu"), _ASK, _ANSWER, _say("system", "Feijoa"), _AGAIN],
         ("Damson", "Yuzu", "Medlar", "Feijoa", "Sloe"),
     ),
-    "names": ([Message(role="assistant", parts=_ANSWER.parts, name="Bael"), _ASK], ("Bael",)),
+    "names": (
+        [replace_field(_ASK, name="Bael"), replace_field(_ANSWER, name="Nance"), _AGAIN],
+        ("Bael", "Nance"),
+    ),
     "parallel_calls": (
         [_ASK, _say("assistant", "", _ONE, _TWO), _result(_ONE, "Rowan"), _result(_TWO, "Haw")],
         ("Loquat", "Pomelo", "Rowan", "Haw"),
     ),
     "text_beside_calls": (
-        [_ASK, _say("assistant", "Medlar", _ONE), _result(_ONE, "Rowan")],
+        [
+            _ASK,
+            _say("assistant", "Medlar", _ONE),
+            _result(_ONE, "Rowan"),
+            _say("assistant", ""),
+            _AGAIN,
+        ],
         ("Medlar", "Loquat"),
     ),
 }
@@ -59,11 +70,8 @@ def probe(render: Render) -> Traits:
         except ShunterError:
             return ""
 
-    traits = Traits()
-    if "Quince" not in rendered([_ASK], traits):
-        traits = Traits(content_in_parts=True)
-        if "Quince" not in rendered([_ASK], traits):
-            return Traits()
+    forms = (Traits(), Traits(content_in_parts=True), Traits(always_reasoning=True))
+    traits = next((t for t in forms if "Sloe" in rendered([_ASK, _ANSWER, _AGAIN], t)), Traits())
     for form in _CALL_FORMS:
         trial = replace(traits, tool_history=True, **form)
         text = rendered(_ROUND_TRIP, trial)

@@ -16,6 +16,8 @@ class Traits:
     """What a template shows of what it is given. The defaults ask the least of it."""
 
     content_in_parts: bool = False
+    always_reasoning: bool = False
+    """It wants reasoning in each of the assistant's turns, even if that is empty."""
     system: bool = False
     later_system: bool = False
     """A system message that is not the first message."""
@@ -27,6 +29,10 @@ class Traits:
     text_beside_calls: bool = False
     arguments_as_text: bool = False
     short_call_ids: bool = False
+
+    def plain(self) -> "Traits":
+        """Only turns that alternate, with everything else written into their text."""
+        return Traits(self.content_in_parts, self.always_reasoning, self.system)
 
 
 def to_turns(messages: Sequence[Message], traits: Traits) -> list[Turn]:
@@ -63,7 +69,8 @@ def _spoken_turn(message: Message, traits: Traits) -> Turn:
         turn["name"] = message.name
     elif message.name and message.role == "user":  # the model would copy a prefix on its own turns
         turn["content"] = f"{message.name}: {message.text}"
-    if thoughts := [part.text for part in message.parts if isinstance(part, Reasoning)]:
+    thoughts = [part.text for part in message.parts if isinstance(part, Reasoning)]
+    if thoughts or (traits.always_reasoning and message.role == "assistant"):
         turn["reasoning_content"] = "\n".join(thoughts)
     if calls := [_call(part, traits) for part in message.parts if isinstance(part, ToolCall)]:
         turn["tool_calls"] = calls

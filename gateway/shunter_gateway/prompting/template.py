@@ -16,7 +16,7 @@ _log = logging.getLogger("shunter.prompting")
 
 _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
-    "{% endfor %}<|im_start|>assistant\n"
+    "{% endfor %}<|im_start|>assistant{{ '\n' }}"
 )
 
 
@@ -46,8 +46,7 @@ class ChatTemplate:
             return self._render(messages, self.traits)
         except InvalidRequest:
             # Templates refuse more than probes can foresee. Plain turns suit nearly all.
-            plain = Traits(content_in_parts=self.traits.content_in_parts, system=self.traits.system)
-            return self._render(messages, plain)
+            return self._render(messages, self.traits.plain())
 
     def _probe(self, messages: Sequence[Message], traits: Traits) -> str:
         try:

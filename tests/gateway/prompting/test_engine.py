@@ -1,0 +1,103 @@
+import itertools
+import random
+
+import pytest
+
+from shunter import (
+    ChatRequest,
+    ContextOverflow,
+    Finish,
+    InvalidRequest,
+    Message,
+    RawPrompt,
+    Sampling,
+    Start,
+    TextDelta,
+    TokenEngine,
+    Tokens,
+    ToolCall,
+    ToolResult,
+)
+from shunter_gateway.prompting import PromptedEngine
+from tests.support.prompts import ByteTokenizer, say
+
+BARE = "{% for m in messages %}{{ m.content }}{% endfor %}"
+
+
+class Reciter(TokenEngine):
+    def __init__(self, batches=(), template=BARE, context=40):
+        self.tokenizer, self.context, self._batches = ByteTokenizer(template), context, batches
+
+    async def generate(self, request):
+        self.request = request
+        yield Start()
+        for batch in self._batches:
+            yield Tokens(ids=tuple(batch))
+        yield Finish(reason="stop")
+
+
+async def run(engine, *messages, **fields):
+    request = ChatRequest(messages=messages or (say("user", "Hi"),), **fields)
+    start, *rest = [event async for event in PromptedEngine(engine, "test").generate(request)]
+    return start, [event.text for event in rest if isinstance(event, TextDelta)]
+
+
+async def test_characters_split_between_tokens_arrive_whole():
+    chance, data = random.Random(2), "é🚂 日本".encode()
+    for _ in range(30):
+        cuts = [0, *sorted(chance.sample(range(1, len(data)), 5)), len(data)]
+        _, pieces = await run(Reciter([data[a:b] for a, b in itertools.pairwise(cuts)]))
+        assert "".join(pieces) == "é🚂 日本"
+
+
+async def test_a_character_that_the_limit_cuts_is_left_out():
+    assert (await run(Reciter(["a🚂".encode()[:-1]])))[1] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "granted", "ignored"), [(None, 38, ()), (38, 38, ()), (39, 38, ("max_tokens",))]
+)
+async def test_the_token_limit_is_at_most_the_room_left(asked, granted, ignored):
+    engine = Reciter()
+    start, _ = await run(engine, sampling=Sampling(max_tokens=asked, temperature=0))
+    assert (engine.request.sampling.max_tokens, start.ignored) == (granted, ignored)
+    assert (engine.request.sampling.temperature, engine.request.sampling.top_k) == (0, 40)
+
+
+async def test_overflow_gives_both_sizes_even_where_turns_may_be_dropped():
+    with pytest.raises(ContextOverflow, match=r"is 41 tokens.* is 40 tokens"):
+        await run(Reciter(), say("user", "old"), say("user", "x" * 41), truncate=True)
+    with pytest.raises(ContextOverflow, match=r"is 20 tokens.* is 20 tokens"):
+        await run(Reciter(), say("user", "x" * 20), context=20)
+    with pytest.raises(ContextOverflow, match="about 3000000 tokens"):
+        await run(Reciter(), say("user", "x" * 3_000_000))
+
+
+async def test_the_oldest_whole_turns_go_and_system_text_stays():
+    engine = Reciter()
+    call = ToolCall(id="1", name="f", arguments="{}")
+    messages = [
+        *(say("system", "S"), say("user", "one"), say("assistant", "", call)),
+        Message(role="tool", parts=(ToolResult(text="r"),)),
+        *(say("system", "T"), say("user", "2" * 10), say("assistant", "2" * 5)),
+        *(say("user", "3" * 10), say("assistant", "3" * 5), say("user", "last")),
+    ]
+    start, _ = await run(engine, *messages, truncate=True)
+    assert (bytes(engine.request.tokens), start.dropped_turns) == (b"ST" + b"3" * 15 + b"last", 2)
+    # A short reply needs less room.
+    start, _ = await run(engine, *messages, truncate=True, sampling=Sampling(max_tokens=4))
+    assert (start.dropped_turns, start.prompt_tokens) == (1, 36)
+
+
+@pytest.mark.parametrize("content", [(1, 260), (-1,), (), ""])
+async def test_a_raw_prompt_that_would_crash_an_engine_is_refused(content):
+    with pytest.raises(InvalidRequest, match="`prompt`"):
+        await run(Reciter(), prompt=RawPrompt(content=content))
+
+
+async def test_a_name_is_shown_or_reported():
+    engine = Reciter()
+    start, _ = await run(engine, say("user", "Hi", name="Ada"))
+    assert (bytes(engine.request.tokens), start.ignored) == (b"Ada: Hi", ())
+    start, _ = await run(engine, say("system", "Hi", name="Ada"))
+    assert start.ignored == ("name",)
