@@ -21,12 +21,13 @@ _CONDA_PACKAGES = {"ollama": "ollama=*=cpu*", "llama-server": "llama.cpp=*=cpu*"
 
 
 @cache
-def small_gguf():
-    """SmolLM2-135M-Instruct, converted to Q8_0 by Shunter itself."""
+def small_gguf(tag=None):
+    """SmolLM2-135M-Instruct, converted to Q8_0, or to `tag`, by Shunter itself."""
     from shunter import ModelSpec
     from shunter_engines.llamacpp import weights
 
-    spec = ModelSpec(model=SMALL_MODEL, options=None, config_dir=ROOT, folder=CACHE / "small")
+    model, folder = (f"{SMALL_MODEL}:{tag}", f"small-{tag}") if tag else (SMALL_MODEL, "small")
+    spec = ModelSpec(model=model, options=None, config_dir=ROOT, folder=CACHE / folder)
     weights.prepare(spec, lambda progress: None, 2)
     return weights.locate(spec)[0]
 

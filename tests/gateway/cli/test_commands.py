@@ -1,0 +1,111 @@
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from shunter_gateway.cli.serving import STARTER_MODEL
+from tests.support.assets import small_gguf
+from tests.support.gateway import PUPPET, run_shunter, serving, wait_until
+from tests.support.hub import Hub
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Hub() as hub:
+        weights = {"small-Q8_0.gguf": small_gguf().read_bytes()}
+        hub.repos.update({"org/small-GGUF": weights, STARTER_MODEL: weights})
+        hub.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf")}
+        yield hub
+
+
+def test_help_loads_no_engine_library_and_no_server(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "shunter_gateway"]
+    result = run_shunter(tmp_path, "--help", command=command)
+    assert {"serve", "check", "pull", "engines"} <= set(result.stdout.split())
+    assert "typer" in result.stderr
+    assert not re.search("llama_cpp|numpy|shunter_engines|uvicorn|httpx", result.stderr)
+
+
+def test_with_nothing_to_offer_serve_fetches_the_starter_and_its_curl_line_works(tmp_path, hub):
+    with serving(tmp_path, env=hub.env) as gateway:
+        line = wait_until(lambda: re.search("^curl .*", gateway.log, re.MULTILINE))[0]
+        reply = subprocess.check_output(f"{line} -sS --noproxy '*'", shell=True, text=True)
+        assert f'"model":"{STARTER_MODEL}"' in reply
+        assert '"finish_reason"' in reply
+        assert "100% of 145 MB" in gateway.log
+    with serving(tmp_path, env=hub.env) as gateway:
+        assert [model.id for model in gateway.openai.models.list()] == [STARTER_MODEL]
+        assert gateway.say(STARTER_MODEL, max_tokens=2)
+        assert "Fetching" not in gateway.log
+    assert len(hub.weight_downloads) == 1
+
+
+def test_a_pulled_model_is_offered_without_a_restart_or_a_network(tmp_path, hub):
+    config = {"models": {"one": {"engine": PUPPET}}}
+    with serving(tmp_path, config, env={"HF_HUB_OFFLINE": "1"}) as gateway:
+        result = run_shunter(tmp_path, "pull", "org/small-GGUF:Q8_0", env=hub.env)
+        assert (result.returncode, "100%" in result.stderr) == (0, True)
+        assert [model.id for model in gateway.openai.models.list()] == [
+            "one",
+            "org/small-GGUF:Q8_0",
+        ]
+        assert gateway.say("org/small-gguf:q8_0", max_tokens=2)
+
+
+def test_a_failed_pull_says_why_and_stores_nothing(tmp_path, hub):
+    result = run_shunter(tmp_path, "pull", "org/missing", env=hub.env)
+    assert (result.returncode, "org/missing" in result.stderr) == (1, True)
+    assert "Traceback" not in result.stderr
+    assert not (tmp_path / "home/store").exists()
+
+
+def test_a_file_is_served_under_its_stem_with_the_flags_applied(tmp_path):
+    (tmp_path / "My Model's.GGUF").symlink_to(small_gguf())
+    with serving(tmp_path, None, "My Model's.GGUF", "--context", 64) as gateway:
+        wait_until(lambda: gateway.http.get("/ready").is_success)
+        assert gateway.http.get("/v1/models/My Model's").json()["max_model_len"] == 64
+        assert gateway.say("My Model's.GGUF", max_tokens=1)
+        assert "1 threads" in gateway.log
+        line = re.search("^curl .*", gateway.log, re.MULTILINE)[0]
+        assert "choices" in subprocess.check_output(
+            f"{line} -s --noproxy '*'", shell=True, text=True
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["serve", "--port", "0", "missing.gguf"], "missing.gguf does not exist"),
+        (["serve", "--config", "missing.yaml"], "missing.yaml: No such file"),
+        (["check"], "There is no shunter.yaml"),
+        (["check", "."], "Is a directory"),
+    ],
+)
+def test_a_mistake_ends_the_command_with_one_line(tmp_path, arguments, cause):
+    result = run_shunter(tmp_path, *arguments)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert cause in result.stderr
+
+
+def test_a_port_that_is_taken(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = run_shunter(tmp_path, "serve", small_gguf(), "--port", taken.getsockname()[1])
+    assert (result.returncode, "the port is in use" in result.stderr) == (1, True)
+
+
+def test_check_reports_each_faulty_model_at_its_line(tmp_path):
+    lines = ["models:", f"  good: {{model: {small_gguf()}}}", "  later: {model: org/repo}"]
+    (tmp_path / "shunter.yaml").write_text("\n".join(lines))
+    result = run_shunter(tmp_path, "check")
+    assert result.returncode == 0
+    assert "good: llamacpp (because it is a GGUF" in result.stdout
+
+    lines += ["  lost:", "    model: lost.gguf", "  odd:", "    engine: nowhere:Engine"]
+    (tmp_path / "shunter.yaml").write_text("\n".join(lines))
+    result = run_shunter(tmp_path, "check", "shunter.yaml")
+    assert result.returncode == 1
+    assert "shunter.yaml:5: models.lost.model: " in result.stderr
+    assert "shunter.yaml:7: models.odd.engine: nowhere:Engine failed to load" in result.stderr
+    assert not (tmp_path / "home").exists()
