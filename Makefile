@@ -21,7 +21,7 @@ test-reference: .venv/.reference ## Against torch and transformers
 
 test-vllm: .venv/.dev ## On vLLM's CPU build, in an environment of its own
 	scripts/vllm-cpu-env
-	.venv-vllm/bin/python -m pytest -m vllm tests/engines/vllm $(ARGS)
+	.venv-vllm/bin/python -m pytest -m vllm tests/engines/vllm tests/conformance/test_vllm.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,35 @@
+import pytest
+
+from shunter import ModelSpec
+from shunter.testing import Conformance
+from shunter_engines.ollama.provider import OllamaProvider
+from shunter_engines.openai.provider import OpenAIProvider
+from tests.support.assets import ROOT
+from tests.support.upstreams import MODEL, llama_server, ollama_server
+
+
+def spec_at(url, provider):
+    options = provider.Options(url=url)
+    return ModelSpec(model=MODEL, options=options, context=512, config_dir=ROOT, folder=ROOT)
+
+
+class TestOllama(Conformance):
+    engine = OllamaProvider
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def spec(cls):
+        with ollama_server() as url:
+            yield spec_at(url, cls.engine)
+
+
+class TestOpenAI(Conformance):
+    engine = OpenAIProvider
+    # This model's template has no place for tools, and the server makes no embeddings.
+    capabilities = OpenAIProvider.capabilities - {"tool_choice", "embed"}
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def spec(cls):
+        with llama_server(context=512) as url:
+            yield spec_at(url, cls.engine)
