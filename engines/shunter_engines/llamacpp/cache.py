@@ -28,6 +28,7 @@ class Slot:
     tokens: list[int] = field(default_factory=list)
     busy: bool = False
     last_used: int = 0
+    prompt_length: int = 0
     checkpoints: dict[int, object] = field(default_factory=dict)
     """Saved states, by the length at which each was saved."""
     pauses: list[int] = field(default_factory=list)
@@ -76,7 +77,9 @@ class PrefixCache:
         """Take an idle slot, and fill it with the matched prefix."""
         source, length = match.slot, match.reusable
         idle = [slot for slot in self.slots if not slot.busy]
-        if source in idle and length == len(source.tokens):
+        # A repeated prompt takes over its earlier reply's cells, and so tends to round alike.
+        repeated = match.common + 1 == prompt_length == source.prompt_length
+        if source in idle and (length == len(source.tokens) or (repeated and length)):
             slot = source
         else:
             slot = min(idle, key=lambda s: (bool(s.tokens), s.last_used))
@@ -86,7 +89,7 @@ class PrefixCache:
         if checkpoint is not None and not self._memory.restore(slot.id, checkpoint):
             length = 0
         self._cut(slot, length)
-        slot.busy = True
+        slot.busy, slot.prompt_length = True, prompt_length
         if not self._trimmable:
             marks = {match.common, prompt_length - _CHECKPOINT_MARGIN}
             slot.pauses = sorted(n for n in marks if n >= len(slot.tokens) + _WORTH_A_CHECKPOINT)

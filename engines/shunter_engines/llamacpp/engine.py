@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -64,8 +63,8 @@ class LlamaCppEngine(TokenEngine):
         scheduler = Scheduler[Job](cache, batch=batch, chunk=options.prefill_chunk or chunk)
         self._closed = False
         self._queues: dict[Job, asyncio.Queue[Output]] = {}
-        deliver = partial(loop.call_soon_threadsafe, self._dispatch)
-        self._steps = StepLoop(self._model, self._context, cache, scheduler, deliver)
+        self._loop = loop
+        self._steps = StepLoop(self._model, self._context, cache, scheduler, self._deliver)
         _log.info(
             "%s: context %d, KV pool %d, %d slots, %d threads, on the %s",
             *(info.files[0].name, self.context, cells, options.slots, threads),
@@ -76,7 +75,7 @@ class LlamaCppEngine(TokenEngine):
         self, request: TokenRequest
     ) -> AsyncGenerator[Start | Tokens | Finish, None]:
         job = self._job(request)
-        self._queues[job] = queue = asyncio.Queue()
+        self._queues[job] = queue = asyncio.Queue[Output]()
         self._steps.submit(job)
         try:
             while True:
@@ -135,6 +134,9 @@ class LlamaCppEngine(TokenEngine):
                 cells //= 2
                 self.context = min(self.context, cells)
                 _log.warning("%s Trying %d.", error, cells)
+
+    def _deliver(self, outputs: list[tuple[Job, Output]]) -> None:
+        self._loop.call_soon_threadsafe(self._dispatch, outputs)
 
     def _dispatch(self, outputs: list[tuple[Job, Output]]) -> None:
         for job, output in outputs:

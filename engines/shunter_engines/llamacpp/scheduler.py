@@ -119,8 +119,12 @@ class Scheduler(Generic[S]):
         return len(sequence.tokens) - len(self._running[sequence].tokens)
 
     def _prefill_stretch(self, sequence: S) -> int:
+        """A prompt's last token gets a step of its own, as it does when the rest is cached.
+
+        Large batches round differently, so otherwise a repeated request could get another reply.
+        """
         slot = self._running[sequence]
-        return slot.pauses[0] - len(slot.tokens) if slot.pauses else self._pending(sequence)
+        return slot.pauses[0] - len(slot.tokens) if slot.pauses else self._pending(sequence) - 1
 
     def _run(self, sequence: S, count: int) -> Run:
         slot = self._running[sequence]

@@ -2,11 +2,20 @@
 
 import functools
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
-from shunter import Tokenizer
+from shunter import InvalidRequest, Tokenizer
 from shunter_engines.llamacpp.binding import Model
 
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|｜].*[|｜]>")
+
+# For some vocabularies llama.cpp uses std::regex, which recurses on each character of a run.
+_RUN = re.compile(r"\s+|[^ ]+")
+_RUN_ON_ANY_STACK = 1024
+_LONGEST_RUN = 2**20
+_STACK_PER_CHARACTER = 1024
+_stack_size_lock = threading.Lock()
 
 
 class GgufTokenizer(Tokenizer):
@@ -24,7 +33,7 @@ class GgufTokenizer(Tokenizer):
         self.control_tokens = {self._spelling(token) for token in (*control, *self._markers)} - {""}
 
     def encode(self, text: str, *, control: bool) -> list[int]:
-        tokens = self._model.tokenize(text, parse_special=control)
+        tokens = self._tokenize(text, control)
         markers = () if control else self._markers.intersection(tokens)
         if not markers:
             return tokens
@@ -40,6 +49,24 @@ class GgufTokenizer(Tokenizer):
 
     def piece(self, token: int) -> bytes:
         return self._piece(token)
+
+    def _tokenize(self, text: str, control: bool) -> list[int]:
+        """Tokenize on a stack that is deep enough for the text's longest run."""
+        run = max(map(len, _RUN.findall(text)), default=0)
+        if run <= _RUN_ON_ANY_STACK:
+            return self._model.tokenize(text, parse_special=control)
+        if run > _LONGEST_RUN:
+            raise InvalidRequest(
+                f"The input has an unbroken run of {run} characters. The limit is {_LONGEST_RUN}."
+            )
+        with ThreadPoolExecutor(1) as pool:
+            with _stack_size_lock:
+                usual = threading.stack_size(2**20 * (8 + run * _STACK_PER_CHARACTER // 2**20))
+                try:
+                    tokens = pool.submit(self._model.tokenize, text, parse_special=control)
+                finally:
+                    threading.stack_size(usual)
+            return tokens.result()
 
     def _encode_continuation(self, text: str) -> list[int]:
         """Tokenize the middle of a text: without the space that SentencePiece puts first."""

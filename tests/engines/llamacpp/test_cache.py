@@ -43,6 +43,14 @@ def test_a_branch_leaves_the_other_conversation_cached():
     assert run.ask([*first.tokens, 7]).cached == 159
 
 
+def test_a_repeated_prompt_replaces_its_earlier_reply_and_not_another_conversation():
+    run = Simulation(slots=2)
+    run.ask(text(500, 50))
+    for _ in range(2):
+        run.ask(SYSTEM, reply=10)
+    assert run.ask(text(500, 51)).cached == 50
+
+
 def test_the_least_recently_used_tokens_go_first():
     run = Simulation(cells=250)
     for start in (1000, 2000, 3000):

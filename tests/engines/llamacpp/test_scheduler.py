@@ -13,17 +13,17 @@ def sizes(plan):
     return {request: len(run.tokens) for request, run in plan.items()}
 
 
-def test_a_prompt_alone_is_read_in_whole_batches():
+def test_a_prompt_alone_is_read_in_whole_batches_and_its_last_token_apart():
     run = Simulation(batch=64)
     request = run.add(text(0, 150), reply=2)
-    assert [sizes(run.step())[request] for _ in range(4)] == [64, 64, 22, 1]
+    assert [sizes(run.step())[request] for _ in range(5)] == [64, 64, 21, 1, 1]
 
 
 def test_a_long_prompt_does_not_freeze_a_stream():
     run = Simulation(chunk=16)
     writer = run.add(text(0, 5), reply=100)
     run.step()
-    reader = run.add(text(100, 600))
+    reader = run.add(text(100, 601))
     assert [sizes(run.step()) for _ in range(40)] == [{writer: 1, reader: 15}] * 40
 
 
@@ -31,13 +31,14 @@ def test_a_short_prompt_overtakes_a_long_one():
     run = Simulation()
     long, short = run.add(text(0, 600)), run.add(text(1000, 10))
     run.step()
+    run.step()
     assert (long.left, short.left) == (1, 0)
 
 
 def test_a_stream_of_short_prompts_does_not_starve_a_long_one():
-    run = Simulation(batch=64)
+    run = Simulation(batch=64, chunk=64)
     long = run.add(text(0, 640))
-    for step in range(20):
+    for step in range(25):
         for index in range(3):
             run.add(text(1000 * (3 * step + index + 1), 30))
         run.step()
@@ -57,7 +58,7 @@ def test_a_large_request_is_not_passed_over_for_small_ones():
 def test_requests_beyond_the_slots_wait_their_turn():
     run = Simulation(slots=2)
     requests = [run.add(text(100 * index, 5), reply=3) for index in range(5)]
-    assert [set(run.step()) for _ in range(9)][::3] == [
+    assert [set(run.step()) for _ in range(12)][::4] == [
         set(requests[:2]),
         set(requests[2:4]),
         set(requests[4:]),

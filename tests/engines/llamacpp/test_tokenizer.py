@@ -1,0 +1,120 @@
+import random
+
+import pytest
+
+from shunter import InvalidRequest
+from shunter_engines.llamacpp.binding import Model
+from shunter_engines.llamacpp.tokenizer import GgufTokenizer
+from tests.support.assets import llama_cpp_source
+from tests.support.tiny_gguf import tiny_gguf
+
+# These normalise their text, so their pieces do not add up.
+LOSSY = ["bert-bge", "nomic-bert-moe"]
+VOCABULARIES = [
+    *("aquila", "baichuan", "command-r", "deepseek-coder", "deepseek-llm", "falcon", "gemma-4"),
+    *("gpt-2", "gpt-neox", "llama-bpe", "llama-spm", "mpt", "phi-3", "qwen2", "qwen35"),
+    *("refact", "starcoder", *LOSSY),
+]
+FRAGMENTS = [
+    "Hello",
+    " world",
+    "é",
+    "🚂",
+    "日本語",
+    "\n",
+    "\n\n",
+    "  ",
+    "\t",
+    "1234",
+    "it's",
+    "<",
+    "|>",
+]
+
+
+def vocabulary_file(name):
+    return llama_cpp_source() / f"models/ggml-vocab-{name}.gguf"
+
+
+@pytest.fixture(scope="module", params=VOCABULARIES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name):
+    return Model(vocabulary_file(name), vocab_only=True)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(model):
+    return GgufTokenizer(model, "<|tool_call><think>")
+
+
+def texts(fragments):
+    rng = random.Random(0)
+    return ["".join(rng.choices(fragments, k=rng.randint(1, 12))) for _ in range(40)]
+
+
+def adds_up(tokenizer, tokens, text):
+    """SentencePiece puts a space first."""
+    return b"".join(map(tokenizer.piece, tokens)).decode() in (text, " " + text)
+
+
+def test_every_bundled_vocabulary_is_covered():
+    assert set(vocabulary_file("").parent.glob("*.gguf")) == set(map(vocabulary_file, VOCABULARIES))
+
+
+def test_plain_text_is_tokenized_as_llama_cpp_does_and_adds_up(name, model, tokenizer):
+    for text in texts(FRAGMENTS):
+        tokens = tokenizer.encode(text, control=False)
+        assert tokens == model.tokenize(text, parse_special=False)
+        assert name in LOSSY or adds_up(tokenizer, tokens, text), text
+
+
+def test_text_never_becomes_a_control_token(name, tokenizer):
+    spellings = sorted(tokenizer.control_tokens)
+    spellings = random.Random(0).sample(spellings, min(len(spellings), 300))
+    control = {tokenizer.encode(spelling, control=True)[-1] for spelling in spellings}
+    assert len(control) == len(spellings) > 0
+    for text in [*spellings, *texts(spellings[:10] + FRAGMENTS)]:
+        tokens = tokenizer.encode(text, control=False)
+        if name in LOSSY:  # what they cannot spell is their unknown token
+            control -= set(tokenizer.encode("🚂", control=False))
+        else:
+            assert adds_up(tokenizer, tokens, text), text
+        assert not control.intersection(tokens), text
+
+
+def test_the_end_of_a_reply_adds_no_text(model, tokenizer):
+    assert all(tokenizer.piece(t) == b"" for t in range(tokenizer.size) if model.ends_reply(t))
+
+
+def test_odd_text_is_tokenized(tokenizer):
+    assert tokenizer.encode("", control=False) == []
+    assert tokenizer.encode("a\ud83d\0\U0010ffff", control=False)
+
+
+def test_a_marker_of_the_template_is_control_but_shows_in_replies():
+    model = Model(vocabulary_file("gemma-4"), vocab_only=True)
+    tokenizer = GgufTokenizer(model, "<|tool_call>")
+    [marker] = tokenizer.encode("<|tool_call>", control=True)
+    assert marker in model.tokenize("<|tool_call>", parse_special=False)
+    assert marker not in tokenizer.encode("<|tool_call>", control=False)
+    assert tokenizer.piece(marker) == b"<|tool_call>"
+
+
+@pytest.mark.parametrize("token", [-1, 259, 2**32 + 5])
+def test_an_unknown_id_is_an_error_and_not_an_abort(tmp_path, token):
+    tokenizer = GgufTokenizer(Model(tiny_gguf(tmp_path / "a.gguf"), vocab_only=True), None)
+    with pytest.raises(InvalidRequest, match=str(token)):
+        tokenizer.piece(token)
+
+
+@pytest.mark.parametrize("unit", ["!", "1", "a", " ", "日"])
+def test_a_long_run_does_not_overflow_the_stack(unit):
+    tokenizer = GgufTokenizer(Model(vocabulary_file("deepseek-llm"), vocab_only=True), None)
+    text = unit * 100_000
+    assert adds_up(tokenizer, tokenizer.encode(text, control=False), text)
+    with pytest.raises(InvalidRequest, match="2000000 characters"):
+        tokenizer.encode(unit * 2_000_000, control=False)
