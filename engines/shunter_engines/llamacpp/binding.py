@@ -23,6 +23,7 @@ _recent_errors: deque[str] = deque(maxlen=3)
 
 _LOG_ERROR = 4  # enum ggml_log_level
 _PARTIAL_STATE = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: only what cannot be trimmed
+_PASS = 512  # tokens that go through the model at once
 _RANDOM_SEED = 0xFFFFFFFF
 _EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 _QUANTIZE_BUFFER = 256 * 2**20
@@ -166,11 +167,15 @@ class Context:
         flash_attention: bool | None = None,
         kv_type: str = "f16",
     ) -> None:
+        if _c.llama_model_n_swa(model.pointer):
+            # While it plans a second pass, llama.cpp can drop window cells that the first needs.
+            batch = min(batch, _PASS)
+        self.batch_size = batch
         params = _c.llama_context_default_params()
         params.n_ctx = max(cells, batch)  # or llama.cpp would shrink the batch
         params.n_seq_max = params.n_outputs_max = slots
         params.n_batch = batch
-        params.n_ubatch = min(batch, 512)
+        params.n_ubatch = min(batch, _PASS)
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = True
         params.swa_full = False

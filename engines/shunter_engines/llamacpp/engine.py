@@ -60,7 +60,9 @@ class LlamaCppEngine(TokenEngine):
             cells=cells,
             trimmable=self._model.memory_can_be_trimmed,
         )
-        scheduler = Scheduler[Job](cache, batch=batch, chunk=options.prefill_chunk or chunk)
+        scheduler = Scheduler[Job](
+            cache, batch=self._context.batch_size, chunk=options.prefill_chunk or chunk
+        )
         self._closed = False
         self._queues: dict[Job, asyncio.Queue[Output]] = {}
         self._loop = loop

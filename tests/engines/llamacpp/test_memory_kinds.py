@@ -28,18 +28,25 @@ def model(request, tmp_path):
     return tiny_gguf(tmp_path / f"{request.param}.gguf", request.param)
 
 
+def new_context(path):
+    sizes = {"cells": 2048, "slots": 8, "batch": 2048}
+    return closing(binding.Context(binding.Model(path), threads=1, **sizes, **EXACT))
+
+
+def logits_after(context, tokens, done):
+    for start in range(done, len(tokens), context.batch_size):
+        run = tokens[start : start + context.batch_size]
+        assert context.decode([(0, start, run, True)])
+    return context.logits(len(run) - 1).copy()
+
+
 def fresh_reply(path, prompt, length):
     """Greedy tokens from a context of its own, with no scheduler, cache or sampler."""
-    context = binding.Context(
-        binding.Model(path), cells=2048, slots=1, batch=2048, threads=1, **EXACT
-    )
-    tokens, done = list(prompt), 0
-    with closing(context):
-        for _ in range(length):
-            assert context.decode([(0, done, tokens[done:], True)])
-            logits = context.logits(len(tokens) - done - 1)
+    tokens = list(prompt)
+    with new_context(path) as context:
+        for step in range(length):
+            logits = logits_after(context, tokens, len(tokens) - 1 if step else 0)
             logits[2] = -1e9  # </s> is suppressed
-            done = len(tokens)
             tokens.append(int(logits.argmax()))
     return tokens[len(prompt) :]
 
@@ -87,6 +94,15 @@ async def test_that_check_fails_if_the_memory_is_taken_for_trimmable(model, monk
             await part_in_mid_prompt(model)
     else:  # llama.cpp refuses, and nothing is ever reused
         assert await part_in_mid_prompt(model) == [0, 0, 0]
+
+
+def test_a_large_batch_keeps_the_window_that_lies_behind_a_gap(model):
+    prompt = noise(0, 842)
+    with new_context(model) as fresh, new_context(model) as gapped:
+        assert gapped.decode([(1, 0, noise(1, 100), False), (0, 0, prompt[:30], False)])
+        gapped.trim(1, 0)
+        expected = logits_after(fresh, prompt, 0)
+        assert logits_after(gapped, prompt, 30) == pytest.approx(expected, abs=0.003)
 
 
 async def test_preempted_requests_resume_where_they_were(model, monkeypatch):
