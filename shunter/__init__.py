@@ -1,6 +1,7 @@
 """Shunter's contract: all that an engine plugin needs, and the only public import."""
 
-from shunter._engine import Embeddings, Engine
+from shunter._encoding import Embeddings, EmbedRequest, RerankRequest, Scores
+from shunter._engine import Engine, Tokenized
 from shunter._errors import (
     Busy,
     ContextOverflow,
@@ -12,6 +13,7 @@ from shunter._errors import (
     Unsupported,
 )
 from shunter._events import (
+    Echo,
     Event,
     Finish,
     Logprob,
@@ -41,6 +43,8 @@ __all__ = [
     "Busy",
     "ChatRequest",
     "ContextOverflow",
+    "Echo",
+    "EmbedRequest",
     "Embeddings",
     "Engine",
     "EngineFailure",
@@ -63,7 +67,9 @@ __all__ = [
     "RawPrompt",
     "Reasoning",
     "ReasoningDelta",
+    "RerankRequest",
     "Sampling",
+    "Scores",
     "ShunterError",
     "Start",
     "Text",
@@ -72,6 +78,7 @@ __all__ = [
     "Timings",
     "TokenEngine",
     "TokenRequest",
+    "Tokenized",
     "Tokenizer",
     "Tokens",
     "Tool",

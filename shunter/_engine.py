@@ -6,15 +6,16 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from shunter._encoding import Embeddings, EmbedRequest, RerankRequest, Scores
 from shunter._errors import Unsupported
 from shunter._events import Event
 from shunter._request import ChatRequest
 
 
-class Embeddings(Struct, frozen=True, kw_only=True):
-    vectors: tuple[tuple[float, ...], ...]
-    """One for each input, not normalised."""
-    prompt_tokens: int
+class Tokenized(Struct, frozen=True, kw_only=True):
+    tokens: tuple[int, ...]
+    end_ids: tuple[int, ...] = ()
+    """The tokens that would end a reply."""
 
 
 class Engine(ABC):
@@ -27,9 +28,21 @@ class Engine(ABC):
     def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
         """Stream the reply. Closing the generator cancels the work."""
 
-    async def embed(self, inputs: Sequence[str | Sequence[int]]) -> Embeddings:
-        """Embed texts or token lists, if the model has the capability `embed`."""
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        """For the capability `embed`."""
         raise Unsupported("This model does not make embeddings.")
+
+    async def rerank(self, request: RerankRequest) -> Scores:
+        """For the capability `rerank`."""
+        raise Unsupported("This model does not rerank.")
+
+    async def tokenize(self, request: ChatRequest) -> Tokenized:
+        """The prompt that `generate` would read, whatever its length. For `tokenize`."""
+        raise Unsupported("This model does not tokenize.")
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        """With control tokens spelt out. Also for the capability `tokenize`."""
+        raise Unsupported("This model does not tokenize.")
 
     async def close(self) -> None:  # noqa: B027 (optional on purpose)
         """Release what ending the process would not."""

@@ -17,8 +17,18 @@ class Start(Struct, frozen=True, kw_only=True, tag="start"):
 
 class Logprob(Struct, frozen=True, kw_only=True):
     token: bytes
-    logprob: float
+    logprob: float | None
+    """From the model's own distribution, before any sampling. A prompt's first token has none."""
+    id: int | None = None
     alternatives: tuple["Logprob", ...] = ()
+    """The likeliest tokens in this place, best first."""
+
+
+class Echo(Struct, frozen=True, kw_only=True, tag="echo"):
+    """The prompt, if it was asked for: once, straight after `Start`."""
+
+    text: str = ""
+    logprobs: tuple[Logprob, ...] = ()
 
 
 class TextDelta(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="text"):
@@ -68,6 +78,8 @@ class Finish(Struct, frozen=True, kw_only=True, tag="finish"):
     """The stop string that matched."""
     usage: Usage | None = None
     timings: Timings | None = None
+    tokens: tuple[int, ...] | None = None
+    """The prompt and the reply, if the request has `prior_tokens`."""
 
 
-Event = Start | TextDelta | ReasoningDelta | ToolCallStart | ToolCallDelta | Finish
+Event = Start | Echo | TextDelta | ReasoningDelta | ToolCallStart | ToolCallDelta | Finish

@@ -20,6 +20,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     options: Any
     """An instance of the provider's `Options`."""
     context: int | None = None
+    adapters: dict[str, str] = {}
+    """LoRA adapters by name, each with its file or folder."""
     config_dir: Path
     """Where relative paths start."""
     folder: Path
@@ -33,6 +35,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     """An allow-list: the parts of a request that the engine honours."""
     prepared: bool = True
     """False if `prepare` must run first. The rest may be partial until it has."""
+    generates: bool = True
+    """False for a model that only embeds or reranks."""
     context: int | None = None
     memory: int | None = None
     """An estimate of the bytes that the loaded model takes."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from shunter._events import Finish, Logprob, Start
+from shunter._events import Echo, Finish, Logprob, Start
 from shunter._messages import Image
 from shunter._request import Sampling
 
@@ -22,6 +22,14 @@ class Tokenizer(ABC):
     eos_token: str = ""
     bos_id: int | None = None
     """The token that every prompt must start with, if the model wants one."""
+    end_ids: Collection[int] = ()
+    """The tokens that end a reply."""
+    infill_ids: tuple[int, int, int] | None = None
+    """The tokens that go before the prefix, the suffix and the middle, if there are any."""
+    image_marker: str | None = None
+    """The control token that stands for an image, where a template is given plain strings."""
+    template_marks_images: bool = False
+    """Whether a template that takes lists of parts should write its own marker instead."""
     size: int
     """How many token ids there are."""
 
@@ -33,15 +41,23 @@ class Tokenizer(ABC):
     def piece(self, token: int) -> bytes:
         """The bytes that a token adds to a reply: maybe part of a character, or none."""
 
+    def spelling(self, token: int) -> bytes:
+        """Like `piece`, but control tokens and those that end a reply are spelt out."""
+        return self.piece(token)
+
 
 class TokenRequest(Struct, frozen=True, kw_only=True):
     tokens: tuple[int, ...]
     sampling: Sampling
     """Defaults are filled in, and `max_tokens` is at least 1 and fits the context."""
     images: tuple[Image, ...] = ()
+    """One for each marker in `tokens`, in order."""
     grammar: str | None = None
-    """An llguidance grammar that the reply must follow."""
+    """A grammar in llguidance's Lark dialect. A faulty one is refused before `Start`."""
     logprobs: int | None = None
+    prompt_logprobs: bool = False
+    """Send an `Echo` with a log probability for each token of the prompt."""
+    adapter: str | None = None
     extra: dict[str, Any] = {}
 
 
@@ -60,8 +76,14 @@ class TokenEngine(ABC):
     """The tokens that one request may use, prompt and reply together."""
 
     @abstractmethod
-    def generate(self, request: TokenRequest) -> AsyncGenerator[Start | Tokens | Finish, None]:
+    def generate(
+        self, request: TokenRequest
+    ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
         """Stream the reply's tokens. Closing the generator cancels the work."""
+
+    async def image_size(self, image: Image) -> int:
+        """The tokens of context that an image takes in place of its marker."""
+        return 1
 
     async def close(self) -> None:  # noqa: B027 (optional on purpose)
         """Release what ending the process would not."""

@@ -1,4 +1,6 @@
-"""The names in a model's allow-list."""
+"""The names in a model's allow-list, and those that the gateway adds to it."""
+
+from msgspec import Struct
 
 from shunter import Sampling
 
@@ -10,13 +12,24 @@ EXTRA = "extra."
 _PROMPTING = frozenset({"prompt", "prompt_tokens", "tool_history", "name", "context", "truncate"})
 
 KNOWN = SAMPLING | _PROMPTING | {
-    *("tokens", "grammar", "suffix", "images", "thinking", "reasoning_history", "logprobs"),
-    *("tools", "tool_choice", "parallel_tool_calls", "embed"),
+    *("tokens", "grammar", "suffix", "images", "thinking", "reasoning_history"),
+    *("logprobs", "prompt_logprobs", "echo", "continue_final_message", "template_variables"),
+    *("prior_tokens", "add_special_tokens", "adapter", "embed", "rerank", "tokenize"),
+    *("tools", "tool_choice", "parallel_tool_calls", "thinking.budget"),
     *("output_format", "output_format.regex", "output_format.choice", "output_format.grammar"),
 }  # fmt: skip
 
 
-def with_prompting(declared: frozenset[str]) -> frozenset[str]:
+class PromptStyle(Struct, frozen=True, kw_only=True):
+    """What the config says about a model's prompts, in place of what its file says."""
+
+    chat_template: str | None = None
+    dialect: str | None = None
+
+
+def with_prompting(
+    declared: frozenset[str], chat_template: str | None, style: PromptStyle
+) -> frozenset[str]:
     if "tokens" not in declared:
         return declared
     return (declared | _PROMPTING | {"max_tokens"}) - {"stop"}

@@ -20,7 +20,14 @@ def print_engines() -> None:
         _print_row("status", f"unavailable: {reason}" if reason else "available")
         _print_row("options", _option_names(provider.Options))
         _print_row(
-            "capabilities", ", ".join(sorted(capabilities.with_prompting(provider.capabilities)))
+            "capabilities",
+            ", ".join(
+                sorted(
+                    capabilities.with_prompting(
+                        provider.capabilities, None, capabilities.PromptStyle()
+                    )
+                )
+            ),
         )
         print()
     for name, reason in registry.broken.items():

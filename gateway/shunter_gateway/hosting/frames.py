@@ -8,11 +8,14 @@ from msgspec import Raw, Struct
 
 import shunter
 from shunter import EngineFailure, ModelSpec, ShunterError
+from shunter_gateway.capabilities import PromptStyle
 
 WINDOW = 256
 """How many items of one stream a worker may send ahead of their reader."""
 
-Method = Literal["check", "prepare", "load", "generate", "embed", "close"]
+Method = Literal[
+    "check", "prepare", "load", "generate", "embed", "rerank", "tokenize", "detokenize", "close"
+]
 
 
 class Assignment(Struct, frozen=True):
@@ -21,10 +24,11 @@ class Assignment(Struct, frozen=True):
     origin: str
     engine: str
     spec: dict[str, Any]
+    style: PromptStyle
 
     @classmethod
-    def of(cls, origin: str, engine: str, spec: ModelSpec) -> Self:
-        return cls(origin, engine, msgspec.to_builtins(spec, enc_hook=str))
+    def of(cls, origin: str, engine: str, spec: ModelSpec, style: PromptStyle) -> Self:
+        return cls(origin, engine, msgspec.to_builtins(spec, enc_hook=str), style)
 
     @property
     def config_dir(self) -> Path:

@@ -8,7 +8,20 @@ from typing import Literal
 
 from msgspec.msgpack import Decoder
 
-from shunter import ChatRequest, Embeddings, Engine, Event, ModelSpec, Progress, ShunterError
+from shunter import (
+    ChatRequest,
+    Embeddings,
+    EmbedRequest,
+    Engine,
+    Event,
+    ModelSpec,
+    Progress,
+    RerankRequest,
+    Scores,
+    ShunterError,
+    Tokenized,
+)
+from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.hosting.frames import Assignment
 from shunter_gateway.hosting.loading import load_engine, require_available
 from shunter_gateway.hosting.process import Worker
@@ -27,9 +40,17 @@ class WorkerEngine(Engine):
     def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
         return self.worker.stream("generate", request, _EVENTS)
 
-    async def embed(self, inputs: Sequence[str | Sequence[int]]) -> Embeddings:
-        [result] = [item async for item in self.worker.stream("embed", inputs, Decoder(Embeddings))]
-        return result
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        return await self.worker.ask("embed", request, Embeddings)
+
+    async def rerank(self, request: RerankRequest) -> Scores:
+        return await self.worker.ask("rerank", request, Scores)
+
+    async def tokenize(self, request: ChatRequest) -> Tokenized:
+        return await self.worker.ask("tokenize", request, Tokenized)
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        return await self.worker.ask("detokenize", tokens, str)
 
     async def close(self) -> None:
         try:
@@ -49,7 +70,8 @@ class Host:
     plugin: Plugin
     spec: ModelSpec
     placement: Literal["process", "inline"]
-    python: str | None = None
+    python: str | None
+    style: PromptStyle
 
     def require_available(self) -> None:
         """Another interpreter has other packages, so there only the worker can tell."""
@@ -67,7 +89,7 @@ class Host:
 
     async def load(self) -> Engine:
         if self.placement == "inline":
-            return await load_engine(self.plugin.provider, self.spec)
+            return await load_engine(self.plugin.provider, self.spec, self.style)
         worker = await self._start_worker()
         try:
             await worker.call("load", self._assignment)
@@ -78,7 +100,7 @@ class Host:
 
     @property
     def _assignment(self) -> Assignment:
-        return Assignment.of(self.plugin.origin, self.plugin.name, self.spec)
+        return Assignment.of(self.plugin.origin, self.plugin.name, self.spec, self.style)
 
     async def _start_worker(self) -> Worker:
         worker = Worker(self.name)

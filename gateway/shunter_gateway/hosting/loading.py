@@ -3,16 +3,17 @@
 import logging
 
 from shunter import Engine, EngineFailure, ModelSpec, Provider, ShunterError, TokenEngine
+from shunter_gateway.capabilities import PromptStyle
 
 _log = logging.getLogger("shunter.hosting")
 
 
-async def load_engine(provider: Provider, spec: ModelSpec) -> Engine:
+async def load_engine(provider: Provider, spec: ModelSpec, style: PromptStyle) -> Engine:
     engine = await provider.load(spec)
     if isinstance(engine, TokenEngine):
         from shunter_gateway.prompting import PromptedEngine  # Jinja is for workers only
 
-        return PromptedEngine(engine, spec.model)
+        return PromptedEngine(engine, spec.model, style)
     return engine
 
 

@@ -81,6 +81,11 @@ class Worker:
         async for _ in self.stream(method, argument, _NOTHING):
             pass
 
+    async def ask(self, method: Method, argument: object, kind: type[T]) -> T:
+        decoder = msgspec.msgpack.Decoder(kind)
+        [answer] = [item async for item in self.stream(method, argument, decoder)]
+        return answer
+
     async def stream(
         self, method: Method, argument: object, decoder: "msgspec.msgpack.Decoder[T]"
     ) -> AsyncGenerator[T, None]:

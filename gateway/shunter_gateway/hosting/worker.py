@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 import uvloop
 
-from shunter import ChatRequest, Engine, ModelSpec, Progress, Provider
+from shunter import ChatRequest, EmbedRequest, Engine, ModelSpec, Progress, Provider, RerankRequest
 from shunter_gateway import logs, plugins, version
 from shunter_gateway.hosting.channel import Channel
 from shunter_gateway.hosting.frames import (
@@ -73,9 +73,16 @@ class _Service:
                     async for event in events:
                         yield event
             case "embed":
-                yield await self._engine.embed(read(type=list[str | list[int]]))
+                yield await self._engine.embed(read(type=EmbedRequest))
+            case "rerank":
+                yield await self._engine.rerank(read(type=RerankRequest))
+            case "tokenize":
+                yield await self._engine.tokenize(read(type=ChatRequest))
+            case "detokenize":
+                yield await self._engine.detokenize(read(type=list[int]))
             case "load":
-                self._engine = await load_engine(*_take_up(read(type=Assignment)))
+                assignment = read(type=Assignment)
+                self._engine = await load_engine(*_take_up(assignment), assignment.style)
             case "check":
                 provider, spec = _take_up(read(type=Assignment))
                 provider.check(spec)

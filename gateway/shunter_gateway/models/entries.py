@@ -35,8 +35,8 @@ class Entry:
     def engine(self) -> str:
         return self.host.plugin.name
 
-    def capabilities(self, declared: frozenset[str]) -> frozenset[str]:
-        declared = capabilities.with_prompting(declared)
+    def capabilities(self, declared: frozenset[str], template: str | None = None) -> frozenset[str]:
+        declared = capabilities.with_prompting(declared, template, self.host.style)
         override = self.config.capabilities
         if isinstance(override, dict):
             return frozenset(n for n in {*declared, *override} if override.get(n, True))
@@ -65,7 +65,8 @@ class Resolver:
         )
         python = config.python and _find_python(config.python, setting["python"], base)
         placement = "process" if python else config.placement or plugin.provider.placement(spec)
-        return Entry(name, config, Host(name, plugin, spec, placement, python), reason, setting)
+        host = Host(name, plugin, spec, placement, python, capabilities.PromptStyle())
+        return Entry(name, config, host, reason, setting)
 
     def _choose_engine(
         self, engine: str, model: str, setting: Setting, base: Path

@@ -47,7 +47,8 @@ class Model:
         host = self.entry.host
         host.require_available()
         info = await host.plugin.provider.describe(host.spec)
-        return replace(info, capabilities=self.entry.capabilities(info.capabilities))
+        capabilities = self.entry.capabilities(info.capabilities, info.chat_template)
+        return replace(info, capabilities=capabilities)
 
     async def prepare(self) -> ModelInfo:
         """Download or convert, if that is still to do, and describe the result."""

@@ -18,6 +18,7 @@ from shunter import (
     TokenRequest,
     Tokens,
 )
+from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.prompting.prompt import Prompt, PromptBuilder
 from shunter_gateway.prompting.template import ChatTemplate
 
@@ -26,7 +27,7 @@ _DEFAULTS = Sampling(temperature=0.8, top_k=40, top_p=0.95, min_p=0.0, repeat_la
 
 
 class PromptedEngine(Engine):
-    def __init__(self, engine: TokenEngine, model: str) -> None:
+    def __init__(self, engine: TokenEngine, model: str, style: PromptStyle) -> None:
         self._engine = engine
         self._template = ChatTemplate(engine.tokenizer, model)
         self._prompts = PromptBuilder(engine.tokenizer, self._template)

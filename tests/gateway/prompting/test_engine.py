@@ -18,6 +18,7 @@ from shunter import (
     ToolCall,
     ToolResult,
 )
+from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.prompting import PromptedEngine
 from tests.support.prompts import ByteTokenizer, say
 
@@ -38,7 +39,9 @@ class Reciter(TokenEngine):
 
 async def run(engine, *messages, **fields):
     request = ChatRequest(messages=messages or (say("user", "Hi"),), **fields)
-    start, *rest = [event async for event in PromptedEngine(engine, "test").generate(request)]
+    start, *rest = [
+        event async for event in PromptedEngine(engine, "test", PromptStyle()).generate(request)
+    ]
     return start, [event.text for event in rest if isinstance(event, TextDelta)]
 
 
