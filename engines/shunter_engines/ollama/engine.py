@@ -1,11 +1,13 @@
 """One model of an Ollama server."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from msgspec import Struct
 
 from shunter import (
     ChatRequest,
+    ContextOverflow,
     Embeddings,
     Engine,
     Event,
@@ -44,7 +46,7 @@ class OllamaEngine(Engine):
         has_budget = request.thinking and request.thinking.budget is not None
         start: Start | None = Start(ignored=("thinking.budget",) if has_budget else ())
         reply = Reply(request)
-        async with self._server.stream(path, body, Lines()) as records:
+        async with self._explaining_overflow(), self._server.stream(path, body, Lines()) as records:
             async for record in records:
                 line = self._server.decode(record, Line)
                 if line.error:
@@ -69,13 +71,22 @@ class OllamaEngine(Engine):
         if not all(isinstance(text, str) for text in inputs):
             raise Unsupported("Ollama takes no token ids. Send the input as text.", field="input")
         body = common_fields(self._spec, self._context) | {"input": list(inputs)}
-        answer = await self._server.ask("/api/embed", _Embedded, body)
+        async with self._explaining_overflow():
+            answer = await self._server.ask("/api/embed", _Embedded, body)
         if len(answer.embeddings) != len(inputs):
             raise self._server.failure("did not send one vector for each input.")
         return Embeddings(vectors=answer.embeddings, prompt_tokens=answer.prompt_eval_count)
 
     async def close(self) -> None:
         await self._server.close()
+
+    @asynccontextmanager
+    async def _explaining_overflow(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except ContextOverflow as error:
+            size = f"The model's `context` is {self._context} tokens."
+            raise ContextOverflow(f"{error.message.rstrip('.')}. {size}") from None
 
 
 def _is_formatted_without_thinking(body: dict[str, object]) -> bool:

@@ -129,8 +129,11 @@ class Upstream:
             cause = str(error) or "timed out"
             what = f"cannot be reached ({cause}). {self.start_hint}"
             raise self.failure(what, Unreachable) from None
-        except httpx.TimeoutException:
-            what = "was silent for too long. If it is only slow, raise `options.timeout`."
+        except httpx.TimeoutException as error:
+            seconds = error.request.extensions["timeout"]["read"]
+            what = f"was silent for {seconds:g} s."
+            if seconds == self._options.timeout:
+                what += " If it is only slow, raise `options.timeout`."
             raise self.failure(what, Unreachable) from None
         except httpx.HTTPError as error:
             what = f"broke off its answer ({str(error) or type(error).__name__})."

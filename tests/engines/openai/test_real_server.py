@@ -1,0 +1,188 @@
+"""The engine on a real `llama-server`."""
+
+import asyncio
+import json
+
+import httpx
+import pytest
+
+from shunter import (
+    ContextOverflow,
+    EngineFailure,
+    Image,
+    InvalidRequest,
+    OutputFormat,
+    RawPrompt,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+    Unsupported,
+)
+from shunter_engines.openai.provider import OpenAIProvider
+from tests.engines.remote.scripted import ask, loaded, run, said, spec_for
+from tests.support.assets import llama_cpp_source
+from tests.support.upstreams import llama_server
+
+PROVIDER = OpenAIProvider()
+COUNT = RawPrompt(content="1, 2, 3, 4, 5,")
+COLOUR = {"type": "object", "properties": {"colour": {"enum": ["mauve"]}}, "required": ["colour"]}
+KEY = "sk-night-train"
+
+
+@pytest.fixture(scope="module")
+def url():
+    with llama_server(context=256) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def equipped_url():
+    """With a key, embeddings, and a template that has tools and thinking."""
+    template = llama_cpp_source() / "models/templates/Qwen-Qwen3-0.6B.jinja"
+    extras = ("--api-key", KEY, "--embeddings", "--pooling", "mean")
+    with llama_server("--chat-template-file", template, *extras, context=512) as url:
+        yield url
+
+
+@pytest.fixture
+async def engine(url):
+    async with loaded(PROVIDER, url=url) as engine:
+        yield engine
+
+
+@pytest.fixture
+async def equipped(equipped_url):
+    async with loaded(PROVIDER, url=equipped_url, api_key=KEY) as engine:
+        yield engine
+
+
+async def test_the_description_comes_from_the_server(url, equipped_url):
+    assert await PROVIDER.offers(spec_for(PROVIDER, "*", url=url)) == ["small"]
+    plain = await PROVIDER.describe(spec_for(PROVIDER, "any name", url=url))
+    assert (plain.context, plain.parameters) == (256, 134_515_008)
+    assert {"top_k", "min_p", "repeat_last_n", "extra.dry_multiplier"} <= plain.capabilities
+    assert not {"tools", "tool_history", "images", "embed", "suffix"} & plain.capabilities
+    full = await PROVIDER.describe(spec_for(PROVIDER, url=equipped_url, api_key=KEY))
+    assert {"tools", "tool_choice", "tool_history", "embed"} <= full.capabilities
+
+
+async def test_a_chat(engine):
+    result = await run(engine, ask(temperature=0, max_tokens=40, logprobs=2))
+    assert result.text.startswith("Hello")
+    assert (result.finish.reason, result.finish.usage.prompt_tokens) == ("stop", 31)
+    assert result.finish.usage.completion_tokens == len(result.logprobs) + 1
+    assert result.finish.timings.decode > 0
+    assert b"".join(entry.token for entry in result.logprobs).decode() == result.text
+    assert all(len(entry.alternatives) == 2 for entry in result.logprobs)
+    again = await run(engine, ask(max_tokens=1, logprobs=0))
+    assert again.finish.usage.cached_tokens == 30
+    assert [entry.alternatives for entry in again.logprobs] == [()]
+
+
+async def test_raw_prompts_with_limits(engine, url):
+    limited, stopped = await asyncio.gather(
+        run(engine, ask(prompt=COUNT, temperature=0, max_tokens=6, logprobs=1)),
+        run(engine, ask(prompt=COUNT, temperature=0, stop=("8",))),
+    )
+    assert (limited.text, limited.finish.reason, len(limited.logprobs)) == (" 6, 7,", "length", 6)
+    assert (limited.finish.usage.prompt_tokens, limited.finish.usage.completion_tokens) == (14, 6)
+    assert (stopped.text, stopped.finish.reason) == (" 6, 7, ", "stop")
+    ids = httpx.post(f"{url[:-3]}/tokenize", json={"content": COUNT.content}).json()["tokens"]
+    by_ids = ask(prompt=RawPrompt(content=tuple(ids)), temperature=0, max_tokens=2)
+    assert (await run(engine, by_ids)).text == " 6"
+
+
+async def test_each_sampling_setting_changes_the_reply(engine):
+    async def text(**settings):
+        off = {"temperature": 0, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 2**32 - 1}
+        return (await run(engine, ask(prompt=COUNT, max_tokens=5, **off | settings))).text
+
+    greedy, wild = await text(), await text(temperature=5)
+    assert greedy != wild == await text(temperature=5) != await text(temperature=5, seed=-5)
+    for narrow in ({"top_k": 1}, {"top_p": 0.01}, {"min_p": 1}):
+        assert await text(temperature=5, **narrow) == greedy
+    assert await text(repeat_penalty=50, repeat_last_n=-1) != greedy
+    assert await text(repeat_penalty=50, repeat_last_n=0) == greedy
+    assert await text(frequency_penalty=2) != greedy
+    assert await text(extra={"logit_bias": {"19556": 100}}) == "Hello" * 5
+
+
+async def test_refusals_come_before_start(engine):
+    broken = OutputFormat(kind="json", spec={"type": "string", "pattern": "^([$"})
+    for request, kind, words in [
+        (ask("a b " * 200), ContextOverflow, "431 tokens.*256 tokens"),
+        (ask(prompt=RawPrompt(content="a b " * 200)), ContextOverflow, "256 tokens"),
+        (ask(prompt=RawPrompt(content=(10**7,))), InvalidRequest, "invalid tokens"),
+        (ask(output_format=broken), InvalidRequest, "schema"),
+        (ask(messages=(said("user", Image(data=b"x")),)), Unsupported, "image"),
+    ]:
+        with pytest.raises(kind, match=words):
+            await anext(engine.generate(request))
+    with pytest.raises(Unsupported, match="--embeddings"):
+        await engine.embed(["a"])
+
+
+@pytest.mark.parametrize("given", [{}, {"prompt": COUNT}])
+async def test_output_formats(engine, given):
+    schema = OutputFormat(kind="json", spec=COLOUR)
+    result = await run(engine, ask(**given, output_format=schema, temperature=0, max_tokens=40))
+    assert json.loads(result.text) == {"colour": "mauve"}
+    anything = ask(**given, output_format=OutputFormat(kind="json"), temperature=0, max_tokens=3)
+    assert (await run(engine, anything)).text.lstrip().startswith("{")
+
+
+async def test_closing_the_generator_stops_the_server(engine, url):
+    def slots():
+        return [s for s in httpx.get(f"{url[:-3]}/slots").json() if s["is_processing"]]
+
+    events = engine.generate(ask(prompt=COUNT, extra={"ignore_eos": True}))
+    await anext(events)
+    [running] = slots()
+    await events.aclose()
+    while slots():
+        await asyncio.sleep(0.05)
+    ended = httpx.get(f"{url[:-3]}/slots").json()[running["id"]]
+    assert ended["next_token"][0]["n_decoded"] < 256 - 14
+
+
+async def test_a_named_tool_is_called(equipped):
+    tools = (Tool(name="wait"), Tool(name="paint", parameters=COLOUR))
+    call = ToolCall(id="c1", name="paint", arguments='{"colour": "mauve"}')
+    turn = (said("user", "Paint."), said("assistant", call), said("tool", ToolResult(text="ok")))
+    request = ask(
+        messages=(*turn, *turn, turn[0]),
+        tools=tools,
+        tool_choice=ToolChoice(mode="required", name="paint"),
+        parallel_tool_calls=False,
+        temperature=0,
+        max_tokens=60,
+    )
+    result = await run(equipped, request)
+    [(call_id, name, arguments)] = result.calls
+    assert (bool(call_id), name, json.loads(arguments)) == (True, "paint", {"colour": "mauve"})
+    assert result.finish.reason == "tool_calls"
+
+
+async def test_the_thinking_switch_reaches_the_template(equipped):
+    on, off = [
+        (await run(equipped, ask(max_tokens=1, thinking=Thinking(enabled=enabled)))).finish.usage
+        for enabled in (True, False)
+    ]
+    assert off.prompt_tokens > on.prompt_tokens  # it closes the think block itself
+
+
+async def test_embeddings(equipped):
+    both, second = await equipped.embed(["cat", "Hello"]), await equipped.embed([[19556]])
+    assert (both.prompt_tokens, len(both.vectors[0])) == (2, 576)
+    assert both.vectors[1] == pytest.approx(second.vectors[0], abs=0.01)
+    assert both.vectors[0] != pytest.approx(second.vectors[0], abs=0.01)
+    with pytest.raises(ContextOverflow):
+        await equipped.embed(["a b " * 400])
+
+
+async def test_a_wrong_key_is_the_gateways_failure(equipped_url):
+    async with loaded(PROVIDER, url=equipped_url, api_key="wrong") as engine:
+        with pytest.raises(EngineFailure, match="api_key"):
+            await anext(engine.generate(ask()))
