@@ -6,6 +6,7 @@ import sys
 import venv
 import zipfile
 from importlib.metadata import distribution
+from urllib.parse import quote
 
 import pytest
 
@@ -31,7 +32,7 @@ def repository(folder):
     _run("git", "init", folder)
     _run(*git, "add", ROOT)
     _run(*git, *author, "commit", "--no-verify", "--no-gpg-sign", "--message=Snapshot")
-    return f"git+{folder.as_uri()}"
+    return f"git+file://localhost{quote(str(folder))}"  # pip 23 refuses one with no host
 
 
 def without_compiling(folder):

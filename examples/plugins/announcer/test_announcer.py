@@ -1,0 +1,7 @@
+from shunter_announcer import Announcer
+
+from shunter.testing import Conformance
+
+
+class TestAnnouncer(Conformance):
+    engine = Announcer

@@ -1,0 +1,64 @@
+"""`engine: transformers`. The gateway imports this module, so torch is left to `load`."""
+
+import asyncio
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from shunter import EngineFailure, ModelInfo, Provider
+
+_FILES = ["*.json", "*.safetensors", "*.jinja", "*.model"]
+
+
+class Options(Struct, frozen=True):
+    device: str = "cpu"
+    dtype: Literal["float32", "float16", "bfloat16"] = "float32"
+    threads: Annotated[int, Meta(ge=1)] | None = None
+
+
+class TransformersProvider(Provider):
+    name = "transformers"
+    Options = Options
+    capabilities = frozenset({"tokens", "temperature", "top_k", "top_p", "min_p", "seed"})
+
+    async def describe(self, spec):
+        if not (folder := _locate(spec)):
+            return ModelInfo(capabilities=self.capabilities, prepared=False)
+        try:
+            config = json.loads((folder / "config.json").read_bytes())
+        except (OSError, ValueError) as error:
+            raise EngineFailure(f"{folder} has no readable config.json: {error}") from None
+        return ModelInfo(
+            capabilities=self.capabilities,
+            context=spec.context or config.get("max_position_embeddings", 2048),
+            files=tuple(sorted(folder.glob("*.safetensors"))),
+            format="safetensors",
+            family=config.get("model_type"),
+        )
+
+    def prepare(self, spec, report):
+        from huggingface_hub import snapshot_download
+
+        try:
+            folder = snapshot_download(spec.model, allow_patterns=_FILES)
+        except (OSError, ValueError) as error:
+            raise EngineFailure(f"{spec.model} is no folder or hub model: {error}") from None
+        # Made last, so that a download that was killed does not count as prepared.
+        spec.folder.mkdir(parents=True, exist_ok=True)
+        (spec.folder / "snapshot").unlink(missing_ok=True)
+        (spec.folder / "snapshot").symlink_to(folder)
+
+    async def load(self, spec):
+        from shunter_transformers.engine import TransformersEngine
+
+        info = await self.describe(spec)
+        return await asyncio.to_thread(
+            TransformersEngine, _locate(spec), info.context, spec.options
+        )
+
+
+def _locate(spec):
+    places = (spec.config_dir / Path(spec.model).expanduser(), spec.folder / "snapshot")
+    return next((place for place in places if place.is_dir()), None)

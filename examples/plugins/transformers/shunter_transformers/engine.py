@@ -1,0 +1,62 @@
+"""A causal language model as a `TokenEngine`: token ids in, token ids out."""
+
+import asyncio
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import transformers
+
+from shunter import Finish, Start, TokenEngine, Tokens
+from shunter_transformers.tokenizer import TransformersTokenizer
+
+
+class TransformersEngine(TokenEngine):
+    def __init__(self, folder, context, options):
+        threads = options.threads or torch.get_num_threads()
+        torch.set_num_threads(threads)
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=options.dtype)
+        self._model = model.to(options.device)
+        ends = model.generation_config.eos_token_id
+        self.tokenizer = TransformersTokenizer(folder, model.get_input_embeddings().num_embeddings)
+        self._ends = {self.tokenizer.eos_id, *(ends if isinstance(ends, list) else [ends])}
+        self.context = context
+        # One thread keeps torch off the event loop, and replies take turns on it token by token.
+        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=[threads])
+
+    async def generate(self, request):
+        sampling = request.sampling
+        seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
+        dice = torch.Generator().manual_seed(seed)
+        run = asyncio.get_running_loop().run_in_executor
+        yield Start()
+        unread, cache = request.tokens, None
+        for _ in range(sampling.max_tokens):
+            token, cache = await run(self._thread, self._step, unread, cache, sampling, dice)
+            yield Tokens(ids=(token,))
+            if token in self._ends:
+                yield Finish(reason="stop")
+                return
+            unread = (token,)
+        yield Finish(reason="length")
+
+    async def close(self):
+        await asyncio.to_thread(self._thread.shutdown)
+
+    @torch.inference_mode()
+    def _step(self, tokens, cache, sampling, dice):
+        ids = torch.tensor([tokens], device=self._model.device)
+        output = self._model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        return _sample(output.logits[:, -1].float().cpu(), sampling, dice), output.past_key_values
+
+
+def _sample(logits, sampling, dice):
+    if sampling.temperature < 1e-5:
+        return logits.argmax().item()
+    for narrow in (
+        transformers.TopKLogitsWarper(sampling.top_k or logits.numel()),
+        transformers.TopPLogitsWarper(sampling.top_p),
+        transformers.MinPLogitsWarper(sampling.min_p),
+    ):
+        logits = narrow(None, logits)
+    return torch.multinomial((logits / sampling.temperature).softmax(-1), 1, generator=dice).item()
