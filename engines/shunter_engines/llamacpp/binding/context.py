@@ -1,0 +1,103 @@
+"""The KV pool, and decoding into it."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from shunter_engines.llamacpp.binding.library import api, failure
+from shunter_engines.llamacpp.binding.model import Model
+
+_PARTIAL_STATE = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: only what cannot be trimmed
+_PASS = 512  # tokens that go through the model at once
+
+
+class Context:
+    """One KV pool shared by `slots` sequences, and the batch that feeds it. For one thread."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        cells: int,
+        slots: int,
+        batch: int,
+        threads: int,
+        flash_attention: bool | None = None,
+        kv_type: str = "f16",
+    ) -> None:
+        if api.llama_model_n_swa(model.pointer):
+            # While it plans a second pass, llama.cpp can drop window cells that the first needs.
+            batch = min(batch, _PASS)
+        self.batch_size = batch
+        params = api.llama_context_default_params()
+        params.n_ctx = max(cells, batch)  # or llama.cpp would shrink the batch
+        params.n_seq_max = params.n_outputs_max = slots
+        params.n_batch = batch
+        params.n_ubatch = min(batch, _PASS)
+        params.n_threads = params.n_threads_batch = threads
+        params.kv_unified = True
+        params.swa_full = False
+        params.flash_attn_type = -1 if flash_attention is None else int(flash_attention)
+        params.type_k = params.type_v = getattr(api, f"GGML_TYPE_{kv_type.upper()}")
+        self.pointer = api.llama_init_from_model(model.pointer, params)
+        if not self.pointer:
+            raise failure(f"create a KV cache of {cells} tokens")
+        self._model = model
+        self._memory = api.llama_get_memory(self.pointer)
+        self._batch = api.llama_batch_init(batch, 0, 1)
+
+    @property
+    def can_generate(self) -> bool:
+        """False for embedding, encoder-decoder and diffusion models: sampling them aborts."""
+        causal = self._memory and api.llama_get_causal_attn(self.pointer)
+        return bool(causal) and not api.llama_model_has_encoder(self._model.pointer)
+
+    def decode(self, runs: Sequence[tuple[int, int, Sequence[int], bool]]) -> bool:
+        """Run `(slot, first position, tokens, wants logits for the last)` runs as one batch.
+
+        Returns false, with nothing changed, if the pool has no room for them.
+        """
+        batch = self._batch
+        tokens, positions, logits = batch.token, batch.pos, batch.logits
+        slot_counts, slots = batch.n_seq_id, batch.seq_id
+        row = 0
+        for slot, start, run, wants_logits in runs:
+            for position, token in enumerate(run, start):
+                tokens[row], positions[row], logits[row] = token, position, False
+                slot_counts[row], slots[row][0] = 1, slot
+                row += 1
+            logits[row - 1] = wants_logits
+        batch.n_tokens = row
+        status = api.llama_decode(self.pointer, batch)
+        if status not in (0, 1):
+            raise failure(f"decode (status {status})")
+        return bool(status == 0)
+
+    def logits(self, row: int) -> npt.NDArray[np.float32]:
+        """A view of one batch row's logits, valid until the next decode."""
+        pointer = api.llama_get_logits_ith(self.pointer, row)
+        return np.ctypeslib.as_array(pointer, shape=(self._model.vocab_size,))
+
+    def trim(self, slot: int, length: int) -> bool:
+        return bool(api.llama_memory_seq_rm(self._memory, slot, length, -1))
+
+    def share(self, source: int, target: int) -> None:
+        api.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def save(self, slot: int) -> object:
+        size = api.llama_state_seq_get_size_ext(self.pointer, slot, _PARTIAL_STATE)
+        state = (ctypes.c_uint8 * size)()
+        api.llama_state_seq_get_data_ext(self.pointer, state, size, slot, _PARTIAL_STATE)
+        return state
+
+    def restore(self, slot: int, state: Any) -> bool:
+        return bool(
+            api.llama_state_seq_set_data_ext(self.pointer, state, len(state), slot, _PARTIAL_STATE)
+        )
+
+    def close(self) -> None:
+        api.llama_batch_free(self._batch)
+        api.llama_free(self.pointer)

@@ -1,0 +1,52 @@
+"""The library itself: its start, its log, and the calls that need no loaded model."""
+
+import ctypes
+import logging
+import os
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+
+from shunter import EngineFailure
+
+api: Any = llama_cpp  # its annotations describe pointers too loosely to check against
+_log = logging.getLogger("shunter.llamacpp")
+_recent_errors: deque[str] = deque(maxlen=3)
+
+_LOG_ERROR = 4  # enum ggml_log_level
+_QUANTIZE_BUFFER = 256 * 2**20
+
+
+@api.llama_log_callback  # type: ignore[untyped-decorator]
+def _on_log(level: int, text: bytes, _user_data: object) -> None:
+    line = text.decode(errors="replace").strip()
+    if level == _LOG_ERROR:
+        _recent_errors.append(line)
+    if line.strip("."):
+        _log.debug("%s", line)
+
+
+api.llama_log_set(_on_log, None)
+api.llama_backend_init()
+
+
+def failure(what: str) -> EngineFailure:
+    """llama.cpp returns only a code or a null pointer; the cause is in its log."""
+    causes = "; ".join(_recent_errors)
+    _recent_errors.clear()
+    return EngineFailure(f"llama.cpp could not {what}" + (f": {causes}" if causes else "."))
+
+
+def has_gpu() -> bool:
+    return bool(api.llama_supports_gpu_offload())
+
+
+def quantize(source: Path, target: Path, quantization: str, threads: int) -> None:
+    params = api.llama_model_quantize_default_params()
+    params.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{quantization}")
+    params.nthread = threads
+    params.max_buf_size = _QUANTIZE_BUFFER
+    if api.llama_model_quantize(os.fsencode(source), os.fsencode(target), ctypes.byref(params)):
+        raise failure(f"quantize to {quantization}")

@@ -1,0 +1,104 @@
+"""A model's weights and vocabulary."""
+
+import ctypes
+import os
+import weakref
+from pathlib import Path
+
+from llama_cpp._ggml import libggml
+
+from shunter import InvalidRequest
+from shunter_engines.llamacpp.binding.library import api, failure
+
+_EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+
+
+class _TensorOverride(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+def _experts_on_cpu(layers: bool | int) -> "ctypes.Array[_TensorOverride]":
+    """A null-terminated list that pins the experts of all, or the first, layers to the CPU."""
+    blocks = r"\d+" if layers is True else "|".join(map(str, range(layers)))
+    libggml.ggml_backend_cpu_buffer_type.restype = ctypes.c_void_p
+    pattern = rf"blk\.({blocks}){_EXPERT_TENSORS}".encode()
+    return (_TensorOverride * 2)(_TensorOverride(pattern, libggml.ggml_backend_cpu_buffer_type()))
+
+
+class Model:
+    """Weights and vocabulary. The vocabulary's methods are safe to call from any thread."""
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        gpu_layers: int | None = None,
+        cpu_experts: bool | int = False,
+        vocab_only: bool = False,
+    ) -> None:
+        params = api.llama_model_default_params()
+        params.vocab_only = vocab_only
+        params.n_gpu_layers = -1 if gpu_layers is None else gpu_layers
+        if cpu_experts:
+            self._overrides = _experts_on_cpu(cpu_experts)  # llama.cpp keeps the pointer
+            params.tensor_buft_overrides = ctypes.addressof(self._overrides)
+        self.pointer = api.llama_model_load_from_file(os.fsencode(path), params)
+        if not self.pointer:
+            raise failure(f"load {path.name}")
+        # Freed with its last user, since a tokenizer may outlive its engine.
+        self.close = weakref.finalize(self, api.llama_model_free, self.pointer)
+        self.close.atexit = False  # a thread may still be decoding
+        self._vocab = api.llama_model_get_vocab(self.pointer)
+        self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
+        self.bos: int = api.llama_vocab_bos(self._vocab)
+        self.eos: int = api.llama_vocab_eos(self._vocab)
+        self.wants_bos: bool = api.llama_vocab_get_add_bos(self._vocab)
+
+    @property
+    def memory_can_be_trimmed(self) -> bool:
+        """False for recurrent states, which sum up the past, and windows, which forget it."""
+        return not (
+            api.llama_model_is_recurrent(self.pointer)
+            or api.llama_model_is_hybrid(self.pointer)
+            or api.llama_model_n_swa(self.pointer)
+        )
+
+    def suppressed_tokens(self) -> list[int]:
+        count = ctypes.c_int32()
+        tokens = api.llama_vocab_get_suppress_tokens(self._vocab, ctypes.byref(count))
+        return [tokens[index] for index in range(count.value)]
+
+    def special_tokens(self) -> tuple[list[int], list[int]]:
+        """The control tokens, and the user-defined ones that are matched even in plain text."""
+        kinds = [api.llama_vocab_get_attr(self._vocab, token) for token in range(self.vocab_size)]
+        control = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNKNOWN
+        return (
+            [token for token, kind in enumerate(kinds) if kind & control],
+            [token for token, kind in enumerate(kinds) if kind & api.LLAMA_TOKEN_ATTR_USER_DEFINED],
+        )
+
+    def ends_reply(self, token: int) -> bool:
+        return bool(api.llama_vocab_is_eog(self._vocab, token))
+
+    def tokenize(self, text: str, *, parse_special: bool) -> list[int]:
+        data = text.encode(errors="replace")  # JSON can hold half a surrogate pair
+        room = len(data) // 2 + 8
+        while True:
+            tokens = (ctypes.c_int32 * room)()
+            count = api.llama_tokenize(
+                self._vocab, data, len(data), tokens, room, False, parse_special
+            )
+            if count >= 0:
+                return tokens[:count]
+            room = -count
+
+    def piece(self, token: int, *, special: bool) -> bytes:
+        if not 0 <= token < self.vocab_size:  # llama.cpp would abort
+            raise InvalidRequest(f"Token id {token} is outside the model's {self.vocab_size} ids.")
+        room = 32
+        while True:
+            buffer = ctypes.create_string_buffer(room)
+            length = api.llama_token_to_piece(self._vocab, token, buffer, room, 0, special)
+            if length >= 0:
+                return buffer.raw[:length]
+            room = -length
