@@ -19,8 +19,7 @@ from shunter_engines.llamacpp.sizing import choose_sizes
 
 _CAPABILITIES = frozenset(
     {
-        *("prompt", "prompt_tokens", "tool_history", "name", "context", "truncate"),
-        *("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens"),
+        *("tokens", "temperature", "top_p", "top_k", "min_p", "seed", "max_tokens"),
         *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
     }
 )

@@ -53,7 +53,7 @@ async def test_a_description_comes_from_the_file(tmp_path):
     assert (info.family, info.context, info.files) == ("lfm2", 4096, (path,))
     assert info.chat_template == "{{ messages }}"
     assert info.memory > path.stat().st_size
-    assert info.capabilities == LlamaCppProvider.capabilities >= {"seed", "prompt_tokens"}
+    assert info.capabilities == LlamaCppProvider.capabilities >= {"seed", "tokens"}
 
 
 def test_the_provider_imports_nothing_native():
