@@ -3,7 +3,8 @@
 The gateway imports this package, so whatever is native or slow is imported inside `prepare`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from shunter import EngineFailure, ModelSpec, Progress
@@ -11,14 +12,16 @@ from shunter_engines.llamacpp.weights import store
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.families import read_network
 from shunter_engines.llamacpp.weights.header import Header, read_header
+from shunter_engines.llamacpp.weights.projectors import select_projector
+from shunter_engines.llamacpp.weights.selection import is_projector
 from shunter_engines.llamacpp.weights.source import LocalCheckpoint, LocalGguf, parse_source
 
-__all__ = ["Header", "locate", "prepare", "read_header"]
+__all__ = ["Header", "locate", "prepare", "projector", "read_header"]
 
 
 def locate(spec: ModelSpec) -> tuple[Path, ...] | None:
     """The model's GGUF files in order, or `None` if `prepare` must run first. Uses no network."""
-    try:
+    with _reading(spec):
         source = parse_source(spec.model, spec.config_dir)
         if isinstance(source, LocalGguf):
             return source.files
@@ -26,9 +29,20 @@ def locate(spec: ModelSpec) -> tuple[Path, ...] | None:
         if files is None and isinstance(source, LocalCheckpoint):
             checkpoint = Checkpoint.in_folder(source.folder)
             read_network(checkpoint).tensors(checkpoint)  # refuses what cannot be converted
-        return files
-    except OSError as error:
-        raise EngineFailure(f"Cannot read the model {spec.model}: {error}.") from error
+        return files and tuple(file for file in files if not is_projector(file.name))
+
+
+def projector(spec: ModelSpec) -> Path | None:
+    """The model's vision projector: beside a local GGUF, or downloaded with it. Uses no network."""
+    with _reading(spec):
+        source = parse_source(spec.model, spec.config_dir)
+        if not isinstance(source, LocalGguf):
+            files = store.ready_files(spec.folder, source.identity) or ()
+            return next((file for file in files if is_projector(file.name)), None)
+        model = source.files[0]
+        names = [path.name for path in model.parent.glob("*") if path.is_file()]
+        name = select_projector(model.name, names, one_source=False)
+        return model.with_name(name) if name else None
 
 
 def prepare(spec: ModelSpec, report: Callable[[Progress], None], threads: int) -> None:
@@ -37,3 +51,11 @@ def prepare(spec: ModelSpec, report: Callable[[Progress], None], threads: int) -
         from shunter_engines.llamacpp.weights.preparation import prepare_files
 
         prepare_files(spec, report, threads)
+
+
+@contextmanager
+def _reading(spec: ModelSpec) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EngineFailure(f"Cannot read the model {spec.model}: {error}.") from error

@@ -14,6 +14,7 @@ from shunter_engines.llamacpp.weights.conversion.converter import convert
 from shunter_engines.llamacpp.weights.header import read_header
 from shunter_engines.llamacpp.weights.hub import Repository
 from shunter_engines.llamacpp.weights.meter import Report
+from shunter_engines.llamacpp.weights.projectors import select_projector
 from shunter_engines.llamacpp.weights.quantizations import conversion_target
 from shunter_engines.llamacpp.weights.selection import PREFERRED_TAGS, select_gguf
 from shunter_engines.llamacpp.weights.source import (
@@ -67,15 +68,18 @@ def _from_hub(model: HubModel, work: Path, report: Report, threads: int) -> _Nam
     if splits is None:
         checkpoint = Checkpoint(model.repo, repository.files, repository.fetch)
         return _converted(checkpoint, conversion_target(model.tag), work, report, threads)
-    paths = repository.fetch(splits)
-    try:
-        read_header(paths)
-    except EngineFailure as error:
-        raise EngineFailure(
-            f"{splits[0]} in {model.repo} arrived intact, but is not a valid GGUF. "
-            "Use another tag or repository."
-        ) from error
-    return [(PurePosixPath(name).name, path) for name, path in zip(splits, paths, strict=True)]
+    projector = select_projector(splits[0], repository.files, one_source=True)
+    names = [*splits, projector] if projector else splits
+    files = list(zip(names, repository.fetch(names), strict=True))
+    for name, path in files:
+        try:
+            read_header([path])
+        except EngineFailure as error:
+            raise EngineFailure(
+                f"{name} in {model.repo} arrived intact, but is not a valid GGUF. "
+                "Use another tag or repository."
+            ) from error
+    return [(PurePosixPath(name).name, path) for name, path in files]
 
 
 def _converted(

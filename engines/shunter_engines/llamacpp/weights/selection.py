@@ -12,7 +12,7 @@ PREFERRED_TAGS = (
 )  # fmt: skip
 
 _SPLIT = re.compile(r"-\d{5}-of-(?!00000)(\d{5})\.gguf$")
-_TAG = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q\d|B?FP?(?:16|32)|(?:MX|NV)FP4)[A-Z0-9_]*")
+TAG = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q\d|B?FP?(?:16|32)|(?:MX|NV)FP4)[A-Z0-9_]*")
 
 
 def split_names(name: str) -> list[str]:
@@ -27,7 +27,7 @@ def select_gguf(
     names: Collection[str], tag: str | None, place: str, preferred: Sequence[str] = ()
 ) -> list[str] | None:
     """The splits that `tag` asks for, or `None` if the safetensors here must be converted."""
-    models = sorted({split_names(name)[0] for name in names if _is_model(name)})
+    models = sorted({split_names(name)[0] for name in names if is_model(name)})
     if tag:
         matches = _matching(models, tag)
     else:
@@ -47,10 +47,18 @@ def select_gguf(
     )
 
 
-def _is_model(name: str) -> bool:
-    """Vision projectors, importance matrices and macOS's `._` files end in .gguf too."""
+def is_model(name: str) -> bool:
+    return _has_weights(name) and not is_projector(name)
+
+
+def is_projector(name: str) -> bool:
+    return _has_weights(name) and "mmproj" in PurePosixPath(name).name.lower()
+
+
+def _has_weights(name: str) -> bool:
+    """Importance matrices and macOS's `._` files end in .gguf too."""
     base = PurePosixPath(name).name.lower()
-    return base.endswith(".gguf") and "mmproj" not in base and not base.startswith(("imatrix", "."))
+    return base.endswith(".gguf") and not base.startswith(("imatrix", "."))
 
 
 def _matching(models: list[str], tag: str) -> list[str]:
@@ -75,4 +83,4 @@ def _plainest(matches: list[str], place: str) -> str:
 
 
 def _describe(models: list[str]) -> str:
-    return ", ".join(sorted({[name, *_TAG.findall(name.upper())][-1] for name in models}))
+    return ", ".join(sorted({[name, *TAG.findall(name.upper())][-1] for name in models}))

@@ -45,6 +45,9 @@ class Models:
     def locate(self, model):
         return weights.locate(self.spec(model))
 
+    def projector(self, model):
+        return weights.projector(self.spec(model))
+
     def prepare(self, model):
         weights.prepare(self.spec(model), self.progress.append, 1)
         return self.locate(model)

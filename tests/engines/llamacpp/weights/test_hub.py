@@ -54,7 +54,7 @@ def test_a_download_shows_progress_and_happens_once(models, hub, data):
     ],
 )
 def test_a_tag_picks_one_file(models, hub, data, model, wanted):
-    others = ["m-Q8_0", "m-UD-Q8_0", "m.f16", "m-BF16", "m-Q2_K", "m-Q2_K_L", "mmproj-F16"]
+    others = ["m-Q8_0", "m-UD-Q8_0", "m.f16", "m-BF16", "m-Q2_K", "m-Q2_K_L"]
     hub.repos["org/repo"] |= {f"{name}.gguf": data for name in others}
     assert [file.name for file in models.prepare(model)] == [wanted]
     assert hub.downloads == [(wanted, 0)]
