@@ -9,7 +9,17 @@ EXTRA = "extra."
 """The prefix by which an engine claims a request field of its own."""
 
 # What the prompting stage adds to a model with the capability `tokens`.
-_PROMPTING = frozenset({"prompt", "prompt_tokens", "tool_history", "name", "context", "truncate"})
+_PROMPTING = frozenset(
+    {
+        *("prompt", "prompt_tokens", "tool_history", "name", "context", "truncate", "max_tokens"),
+        *("tokenize", "echo", "prior_tokens", "add_special_tokens", "template_variables"),
+        *("continue_final_message", "skip_special_tokens", "spaces_between_special_tokens"),
+    }
+)
+# And to one that also has `grammar`.
+_CONSTRAINING = frozenset(
+    {"output_format", "output_format.regex", "output_format.choice", "output_format.grammar"}
+)
 
 KNOWN = SAMPLING | _PROMPTING | {
     *("tokens", "grammar", "suffix", "images", "thinking", "reasoning_history"),
@@ -32,4 +42,5 @@ def with_prompting(
 ) -> frozenset[str]:
     if "tokens" not in declared:
         return declared
-    return (declared | _PROMPTING | {"max_tokens"}) - {"stop"}
+    added = _PROMPTING | _CONSTRAINING if "grammar" in declared else _PROMPTING
+    return (declared | added) - {"stop"}

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shunter import Message, Part, Text, ToolCall, ToolResult
+from shunter import Image, Message, Part, Text, ToolCall, ToolResult
 
 
 def droppable_turns(messages: Sequence[Message]) -> int:
@@ -18,6 +18,10 @@ def drop_turns(messages: Sequence[Message], count: int) -> tuple[Message, ...]:
     start = _turn_starts(messages)[count] if count else 0
     kept = [message for message in messages[:start] if message.role == "system"]
     return (*kept, *messages[start:])
+
+
+def images_in(messages: Sequence[Message]) -> tuple[Image, ...]:
+    return tuple(part for message in messages for part in message.parts if isinstance(part, Image))
 
 
 def tool_history_as_text(messages: Sequence[Message]) -> tuple[Message, ...]:

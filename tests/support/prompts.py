@@ -3,8 +3,25 @@
 import re
 from functools import cache
 
-from shunter import Message, Text, Tokenizer
+import llguidance
+
+from shunter import (
+    ChatRequest,
+    Echo,
+    Finish,
+    Logprob,
+    Message,
+    Start,
+    Text,
+    TokenEngine,
+    Tokenizer,
+    Tokens,
+)
+from shunter_gateway.capabilities import PromptStyle
+from shunter_gateway.prompting import PromptedEngine
 from tests.support.assets import llama_cpp_source
+
+BARE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 
 class ByteTokenizer(Tokenizer):
@@ -14,6 +31,7 @@ class ByteTokenizer(Tokenizer):
         self.chat_template = chat_template
         self.control_tokens = list(controls)
         self.bos_token, self.eos_token = controls[:2]
+        self.end_ids = (257,)
         self.size = 256 + len(controls)
         longest_first = sorted(controls, key=len, reverse=True)
         self._split = re.compile(f"({'|'.join(map(re.escape, longest_first))})").split
@@ -27,10 +45,67 @@ class ByteTokenizer(Tokenizer):
     def piece(self, token):
         return bytes([token]) if token < 256 else b""
 
+    def spelling(self, token):
+        return self.piece(token) or self.control_tokens[token - 256].encode()
+
     def spell(self, tokens):
         """The text again, with real control tokens in ⟦⟧."""
         marked = (self.piece(t) or f"⟦{self.control_tokens[t - 256]}⟧".encode() for t in tokens)
         return b"".join(marked).decode()
+
+
+class Reciter(TokenEngine):
+    """Sends the same batches of tokens, whatever it is asked."""
+
+    def __init__(self, batches=(), template=BARE, context=40):
+        self.tokenizer, self.context, self._batches = ByteTokenizer(template), context, batches
+
+    async def generate(self, request):
+        self.request = request
+        yield Start()
+        if request.prompt_logprobs:
+            yield Echo(logprobs=tuple(Logprob(token=b"", logprob=-1, id=t) for t in request.tokens))
+        for batch in self._batches:
+            yield Tokens(ids=tuple(batch))
+        yield Finish(reason="stop")
+
+    async def image_size(self, image):
+        return len(image.data)
+
+    @property
+    def prompt(self):
+        return self.tokenizer.spell(self.request.tokens)
+
+
+async def events_of(engine, *messages, style=None, **fields):
+    request = ChatRequest(messages=messages or (say("user", "Hi"),), **fields)
+    prompted = PromptedEngine(engine, "test", style or PromptStyle())
+    return [event async for event in prompted.generate(request)]
+
+
+def matcher_for(tokenizer, grammar):
+    """llguidance on any `Tokenizer`, with control tokens as its special tokens."""
+
+    class Vocabulary:
+        eos_token_id, bos_token_id = tokenizer.end_ids[0], None
+        tokens = tuple(
+            tokenizer.piece(t) or b"\xff" + tokenizer.spelling(t) for t in range(tokenizer.size)
+        )
+
+        def __call__(self, text):
+            return tokenizer.encode(text, control=False)
+
+    vocabulary = llguidance.LLTokenizer(llguidance.TokenizerWrapper(Vocabulary()), slices=[])
+    matcher = llguidance.LLMatcher(vocabulary, grammar, log_level=0)
+    assert not matcher.is_error(), matcher.get_error()
+    return matcher
+
+
+def allows(tokenizer, grammar, text):
+    """Whether `text` is a whole reply under `grammar`."""
+    matcher = matcher_for(tokenizer, grammar)
+    tokens = tokenizer.encode(text, control=True)
+    return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
 
 
 def say(role, text, *more, name=None):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace as replace_field
 
-from shunter import Message, Part, ShunterError, Text, ToolCall, ToolResult
+from shunter import Image, Message, Part, ShunterError, Text, ToolCall, ToolResult
 from shunter_gateway.prompting.roles import Traits
 
 Render = Callable[[Sequence[Message], Traits], str]
@@ -72,6 +72,10 @@ def probe(render: Render) -> Traits:
 
     forms = (Traits(), Traits(content_in_parts=True), Traits(always_reasoning=True))
     traits = next((t for t in forms if "Sloe" in rendered([_ASK, _ANSWER, _AGAIN], t)), Traits())
+    trial = replace(traits, knows_images=True, image_parts=True)
+    text = rendered([_say("user", "Quince", Image(data=b""))], trial)
+    if "Quince" in text and "'type'" not in text and text != rendered([_ASK], traits):
+        traits = replace(traits, knows_images=True)
     for form in _CALL_FORMS:
         trial = replace(traits, tool_history=True, **form)
         text = rendered(_ROUND_TRIP, trial)

@@ -1,11 +1,15 @@
 """A request's input as tokens that fit the context."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from shunter import ChatRequest, ContextOverflow, InvalidRequest, Message, RawPrompt, Tokenizer
-from shunter_gateway.conversation import drop_turns, droppable_turns
+from msgspec.structs import replace
+
+from shunter import ChatRequest, ContextOverflow, Image, InvalidRequest, RawPrompt, Tokenizer
+from shunter_gateway.conversation import drop_turns, droppable_turns, images_in
+from shunter_gateway.prompting.decoding import known_ids
+from shunter_gateway.prompting.shield import Shield
 from shunter_gateway.prompting.template import ChatTemplate
 
 _SAMPLE = 2**20  # characters
@@ -13,6 +17,11 @@ _SAMPLE = 2**20  # characters
 
 class Prompt(NamedTuple):
     tokens: list[int]
+    size: int
+    """The context that it takes, images included."""
+    text: str = ""
+    """Of a conversation, as the template wrote it."""
+    images: tuple[Image, ...] = ()
     dropped_turns: int = 0
 
 
@@ -21,70 +30,96 @@ class PromptBuilder:
         self._tokenizer = tokenizer
         self._template = template
 
-    def build(self, request: ChatRequest, context: int) -> Prompt:
+    def build(
+        self, request: ChatRequest, context: int, image_sizes: Mapping[Image, int] | None = None
+    ) -> Prompt:
         """The prompt leaves room for at least one token of the reply."""
-        if request.prompt:
-            return Prompt(self._raw(request.prompt, context))
+        sizes = image_sizes or {}
         try:
-            return Prompt(self._conversation(request.messages, context))
+            return self._whole(request, context, sizes)
         except ContextOverflow:
             if not request.truncate:
                 raise
-        return self._truncated(request, context)
+        return self._truncated(request, context, sizes)
 
-    def _truncated(self, request: ChatRequest, context: int) -> Prompt:
+    def _truncated(self, request: ChatRequest, context: int, sizes: Mapping[Image, int]) -> Prompt:
         """Drop the fewest turns that leave the reply fair room, or else all but the newest."""
         room = min(request.sampling.max_tokens or context, context // 4)
+        prior = request.prior_tokens or ()
+        ends = {i for i, token in enumerate(prior, 1) if token in self._tokenizer.end_ids}
+        cuts = sorted({0, *ends, len(prior)})
+
+        def shortened(dropped: int) -> ChatRequest:
+            earlier = min(dropped, len(cuts) - 1)
+            messages = drop_turns(request.messages, dropped - earlier)
+            return replace(request, prior_tokens=prior[cuts[earlier] :], messages=messages)
 
         def fits(dropped: int) -> bool:
             try:
-                self._conversation(drop_turns(request.messages, dropped), context - room + 1)
+                self._whole(shortened(dropped), context - room + 1, sizes)
             except ContextOverflow:
                 return False
             return True
 
-        dropped = bisect.bisect_left(range(droppable_turns(request.messages)), True, key=fits)
-        return Prompt(self._conversation(drop_turns(request.messages, dropped), context), dropped)
+        most = len(cuts) - 1 + droppable_turns(request.messages)
+        dropped = bisect.bisect_left(range(most), True, key=fits)
+        return self._whole(shortened(dropped), context, sizes)._replace(dropped_turns=dropped)
 
-    def _conversation(self, messages: Sequence[Message], context: int) -> list[int]:
-        text, shield = self._template.render(messages)
-        return self._tokenize(text, shield.tokenize, context, "messages")
+    def _whole(self, request: ChatRequest, context: int, sizes: Mapping[Image, int]) -> Prompt:
+        raw, text, bos = request.prompt, "", self._tokenizer.bos_id
+        field = "prompt" if raw else "messages"
+        if raw:
+            tokens = self._raw(raw, context)
+            if not (raw.add_special_tokens and isinstance(raw.content, str)):
+                bos = None
+        else:
+            text, shield = self._template.render(request)
+            tokens = _tokenize(text, shield.tokenize, context, field)
+        if request.prior_tokens:
+            prior = known_ids(self._tokenizer, request.prior_tokens, "prior_tokens")
+            tokens = prior + (tokens[1:] if tokens[:1] == [bos] else tokens)
+        if bos is not None and tokens[:1] != [bos]:
+            tokens.insert(0, bos)
+        if not tokens:
+            raise InvalidRequest(f"`{field}` is empty: there is nothing to continue.", field=field)
+        images = images_in(request.messages)
+        size = len(tokens) + sum(sizes.get(image, 1) - 1 for image in images)
+        if size >= context:
+            raise _overflow(str(size), context, field)
+        return Prompt(tokens, size, text, images)
 
     def _raw(self, prompt: RawPrompt, context: int) -> list[int]:
         if isinstance(prompt.content, str):
-            return self._tokenize(prompt.content, self._encode_raw, context, "prompt")
-        size = self._tokenizer.size
-        if strangers := [token for token in prompt.content if not 0 <= token < size]:
-            raise InvalidRequest(
-                f"`prompt` holds the token id {strangers[0]}, but this model's ids run from 0 to "
-                f"{size - 1}. Send text, or ids from this model's own tokenizer.",
-                field="prompt",
-            )
-        return _fitting(list(prompt.content), context, "prompt")
+            tokens = self._raw_text(prompt.content, prompt.plain_spans, context)
+        else:
+            tokens = known_ids(self._tokenizer, prompt.content, "prompt")
+        if prompt.suffix is None:
+            return tokens
+        if self._tokenizer.infill_ids is None:
+            raise InvalidRequest("This model has no fill-in-the-middle tokens.", field="suffix")
+        prefix, suffix, middle = self._tokenizer.infill_ids
+        return [prefix, *tokens, suffix, *self._raw_text(prompt.suffix, (), context), middle]
 
-    def _encode_raw(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, control=True)
-
-    def _tokenize(
-        self, text: str, encode: Callable[[str], list[int]], context: int, field: str
-    ) -> list[int]:
-        # A text that is far too long is refused on a sample, to keep the refusal quick.
-        sample = max(_SAMPLE, 8 * context)
-        if len(text) > sample and (count := len(encode(text[:sample]))) > 2 * context:
-            raise _overflow(f"about {count * len(text) // sample}", context, field)
-        tokens = encode(text)
-        bos = self._tokenizer.bos_id
-        if bos is not None and tokens[:1] != [bos]:
-            tokens.insert(0, bos)
-        return _fitting(tokens, context, field)
+    def _raw_text(self, text: str, plain: Sequence[tuple[int, int]], context: int) -> list[int]:
+        spans: list[tuple[int, int]] = []
+        for start, end in sorted(plain):  # those that touch are joined: a token may span them
+            if spans and start <= spans[-1][1]:
+                start, end = spans[-1][0], max(end, spans.pop()[1])
+            spans.append((start, end))
+        shield = Shield(self._template.controls, [text[a:b] for a, b in spans], beside=text)
+        pieces, position = [], 0
+        for (start, end), hidden in zip(spans, shield.values, strict=True):
+            pieces += [text[position:start], hidden]
+            position = end
+        return _tokenize("".join([*pieces, text[position:]]), shield.tokenize, context, "prompt")
 
 
-def _fitting(tokens: list[int], context: int, field: str) -> list[int]:
-    if not tokens:
-        raise InvalidRequest(f"`{field}` is empty: there is nothing to continue.", field=field)
-    if len(tokens) >= context:
-        raise _overflow(str(len(tokens)), context, field)
-    return tokens
+def _tokenize(text: str, encode: Callable[[str], list[int]], context: int, field: str) -> list[int]:
+    # A text that is far too long is refused on a sample, to keep the refusal quick.
+    sample = max(_SAMPLE, 8 * context)
+    if len(text) > sample and (count := len(encode(text[:sample]))) > 2 * context:
+        raise _overflow(f"about {count * len(text) // sample}", context, field)
+    return encode(text)
 
 
 def _overflow(size: str, context: int, field: str) -> ContextOverflow:

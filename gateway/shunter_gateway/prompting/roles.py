@@ -1,14 +1,21 @@
 """Messages in the form that a template knows, with no text lost."""
 
 import hashlib
+import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shunter import Message, Reasoning, ToolCall, ToolResult
+from msgspec.structs import replace
+
+from shunter import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from shunter_gateway.conversation import parse_arguments, tool_history_as_text
 
 Turn = dict[str, Any]
+
+IMAGE = "\ud800"
+"""Stands for an image in a turn's text. No valid text holds half a surrogate pair."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,10 @@ class Traits:
     content_in_parts: bool = False
     always_reasoning: bool = False
     """It wants reasoning in each of the assistant's turns, even if that is empty."""
+    knows_images: bool = False
+    """It writes a marker for an image in a list of parts."""
+    image_parts: bool = False
+    """It is given such parts, rather than text with the marker in it."""
     system: bool = False
     later_system: bool = False
     """A system message that is not the first message."""
@@ -32,7 +43,9 @@ class Traits:
 
     def plain(self) -> "Traits":
         """Only turns that alternate, with everything else written into their text."""
-        return Traits(self.content_in_parts, self.always_reasoning, self.system)
+        return Traits(
+            self.content_in_parts, self.always_reasoning, self.knows_images, system=self.system
+        )
 
 
 def to_turns(messages: Sequence[Message], traits: Traits) -> list[Turn]:
@@ -42,15 +55,39 @@ def to_turns(messages: Sequence[Message], traits: Traits) -> list[Turn]:
     unanswered: list[ToolCall] = []
     for message in messages:
         if message.role == "tool":
-            results = [part for part in message.parts if isinstance(part, ToolResult)]
-            turns += [_result_turn(result, unanswered, traits) for result in results]
+            turns += [_result_turn(r, unanswered, traits) for r in _results(message, traits)]
             continue
         if message.role == "assistant":
             unanswered = [part for part in message.parts if isinstance(part, ToolCall)]
         _append(turns, _spoken_turn(message, traits), traits)
-    if traits.content_in_parts:
-        turns = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
-    return turns
+    return [turn | {"content": _content(turn["content"], traits)} for turn in turns]
+
+
+def _content(text: str, traits: Traits) -> str | list[dict[str, str]]:
+    if traits.image_parts and IMAGE in text:
+        pieces = filter(None, re.split(f"({IMAGE})", text))
+        return [{"type": "image"} if p == IMAGE else {"type": "text", "text": p} for p in pieces]
+    return [{"type": "text", "text": text}] if traits.content_in_parts else text
+
+
+def _text(parts: Sequence[Part], traits: Traits) -> str:
+    """Models whose templates take only strings were trained with an image on a line of its own."""
+    shown = [part for part in parts if isinstance(part, Text | ToolResult | Image)]
+    text = "\n".join(IMAGE if isinstance(part, Image) else part.text for part in shown)
+    if traits.knows_images and IMAGE in text:
+        return re.sub(f"\n?{IMAGE}\n?", IMAGE, text)
+    return text
+
+
+def _results(message: Message, traits: Traits) -> list[ToolResult]:
+    """An image or a text belongs to the result before it, or else to the first."""
+    starts = [index for index, part in enumerate(message.parts) if isinstance(part, ToolResult)]
+    results = [part for part in message.parts if isinstance(part, ToolResult)]
+    edges = itertools.pairwise([0, *starts[1:], len(message.parts)])
+    return [
+        replace(result, text=_text(message.parts[start:end], traits))
+        for result, (start, end) in zip(results or [ToolResult(text="")], edges, strict=True)
+    ]
 
 
 def _shows_tool_history(messages: Sequence[Message], traits: Traits) -> bool:
@@ -64,11 +101,11 @@ def _shows_tool_history(messages: Sequence[Message], traits: Traits) -> bool:
 
 
 def _spoken_turn(message: Message, traits: Traits) -> Turn:
-    turn: Turn = {"role": message.role, "content": message.text}
+    turn: Turn = {"role": message.role, "content": _text(message.parts, traits)}
     if message.name and traits.names:
         turn["name"] = message.name
     elif message.name and message.role == "user":  # the model would copy a prefix on its own turns
-        turn["content"] = f"{message.name}: {message.text}"
+        turn["content"] = f"{message.name}: {turn['content']}"
     thoughts = [part.text for part in message.parts if isinstance(part, Reasoning)]
     if thoughts or (traits.always_reasoning and message.role == "assistant"):
         turn["reasoning_content"] = "\n".join(thoughts)

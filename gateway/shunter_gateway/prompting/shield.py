@@ -20,9 +20,11 @@ _STAND_INS = range(0x20000, 0x2A6D7)
 class ControlTokens:
     """Finds the spellings in a text. There may be thousands, too many for one quick regex."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, template: str) -> None:
         self.tokenizer = tokenizer
-        self._spellings = {spelling for spelling in tokenizer.control_tokens if spelling.strip()}
+        self.template = template
+        spellings = (*tokenizer.control_tokens, tokenizer.image_marker or "")
+        self._spellings = {spelling for spelling in spellings if spelling.strip()}
         lengths: dict[str, set[int]] = {}
         for spelling in self._spellings:
             lengths.setdefault(spelling[:2], set()).add(len(spelling))
@@ -45,10 +47,11 @@ class ControlTokens:
 class Shield:
     """For one prompt: hides the control tokens in its untrusted values, then tokenizes it."""
 
-    def __init__(self, controls: ControlTokens, untrusted: Any) -> None:
+    def __init__(self, controls: ControlTokens, untrusted: Any, beside: str = "") -> None:
+        """`beside` is trusted text that the prompt will hold as well."""
         self._controls = controls
         self._stand_ins: dict[str, str] = {}
-        self._unused = self._unused_characters(untrusted)
+        self._unused = self._unused_characters([untrusted, beside])
         self.values = self._hide(untrusted)
 
     def reveal(self, text: str) -> str:
@@ -92,7 +95,6 @@ class Shield:
         return "".join([*pieces, value[position:]])
 
     def _unused_characters(self, untrusted: Any) -> Iterator[str]:
-        template = self._controls.tokenizer.chat_template or ""
-        used = set(json.dumps(untrusted, ensure_ascii=False) + template)
+        used = set(json.dumps(untrusted, ensure_ascii=False) + self._controls.template)
         yield from (character for character in map(chr, _STAND_INS) if character not in used)
         raise InvalidRequest("The messages spell a control token that cannot be escaped.")

@@ -6,35 +6,17 @@ import pytest
 from shunter import (
     ChatRequest,
     ContextOverflow,
-    Finish,
     InvalidRequest,
     Message,
     RawPrompt,
     Sampling,
-    Start,
     TextDelta,
-    TokenEngine,
-    Tokens,
     ToolCall,
     ToolResult,
 )
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.prompting import PromptedEngine
-from tests.support.prompts import ByteTokenizer, say
-
-BARE = "{% for m in messages %}{{ m.content }}{% endfor %}"
-
-
-class Reciter(TokenEngine):
-    def __init__(self, batches=(), template=BARE, context=40):
-        self.tokenizer, self.context, self._batches = ByteTokenizer(template), context, batches
-
-    async def generate(self, request):
-        self.request = request
-        yield Start()
-        for batch in self._batches:
-            yield Tokens(ids=tuple(batch))
-        yield Finish(reason="stop")
+from tests.support.prompts import Reciter, say
 
 
 async def run(engine, *messages, **fields):

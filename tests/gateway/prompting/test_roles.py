@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter import Message, ShunterError, ToolCall, ToolResult
+from shunter import ChatRequest, Message, ShunterError, ToolCall, ToolResult
 from shunter_gateway.prompting.template import ChatTemplate
 from tests.support.prompts import ByteTokenizer, real_templates, say
 
@@ -43,7 +43,7 @@ NO_CHAT = {
 
 
 def render(source, messages):
-    return ChatTemplate(ByteTokenizer(source), "test").render(messages).text
+    return ChatTemplate(ByteTokenizer(source), "test").render(ChatRequest(messages=messages)).text
 
 
 def test_every_real_template_shows_all_the_text_of_any_conversation():
@@ -53,7 +53,7 @@ def test_every_real_template_shows_all_the_text_of_any_conversation():
         for label, messages in CONVERSATIONS.items():
             words = [word for letter in "abcdefghij" if (word := f"W{letter}") in repr(messages)]
             try:
-                text = template.render(messages).text
+                text = template.render(ChatRequest(messages=messages)).text
             except ShunterError as error:
                 faults.setdefault(name, []).append((label, error.message))
             else:

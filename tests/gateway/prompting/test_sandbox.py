@@ -1,13 +1,14 @@
 import pytest
 
-from shunter import EngineFailure, InvalidRequest
+from shunter import ChatRequest, EngineFailure, InvalidRequest
 from shunter_gateway.prompting import bounds
 from shunter_gateway.prompting.template import ChatTemplate
 from tests.support.prompts import ByteTokenizer, say
 
 
 def render(source, text="Hi"):
-    return ChatTemplate(ByteTokenizer(source), "test").render([say("user", text)]).text
+    request = ChatRequest(messages=(say("user", text),))
+    return ChatTemplate(ByteTokenizer(source), "test").render(request).text
 
 
 def doubling(first, step):

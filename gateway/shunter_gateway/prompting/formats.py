@@ -1,0 +1,89 @@
+"""Output formats as grammars in llguidance's Lark dialect."""
+
+import functools
+import json
+import re
+
+from llguidance import LLMatcher, LLTokenizer, regex_to_lark
+from llguidance.gbnf_to_lark import any_to_lark
+
+from shunter import InvalidRequest, OutputFormat
+from shunter_gateway.prompting.schemas import Schema, as_rule, tighten
+
+_PLACE = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
+_QUOTED_SOURCE = re.compile(r"\n +\d+ \| .*", re.DOTALL)
+
+
+def format_rule(output: OutputFormat) -> str:
+    """The body of a rule for the format. One that cannot be enforced is refused."""
+    match output.kind, output.spec:
+        case "json", None:
+            return as_rule({"type": "object"})
+        case "json", dict(schema):
+            rule = schema_rule(schema, "The output schema", "output_format")
+        case "regex", str(pattern):
+            rule = _regex(pattern)
+        case "choice", (_, *_):
+            rule = f"({' | '.join(map(literal, output.spec))})"  # type: ignore[arg-type]
+        case "grammar", str(source):
+            rule = _grammar(source)
+        case _:
+            raise _refusal(f"The output {output.kind}", "it is empty or of the wrong type")
+    return rule
+
+
+def schema_rule(schema: Schema, subject: str, field: str, *, lenient: bool = False) -> str:
+    try:
+        rule = as_rule(tighten(schema), lenient=lenient)
+    except RecursionError:
+        raise _refusal(subject, "it is nested too deeply", field) from None
+    if fault := _schema_fault(rule):
+        raise _refusal(subject, fault, field)
+    return rule
+
+
+def literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _regex(pattern: str) -> str:
+    if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
+        raise _refusal("The output regex", "it ends in a lone backslash")
+    rule = f"/{regex_to_lark(pattern, 'dw')}/" if pattern else '""'
+    _check(f"start: {rule}", "The output regex")
+    return rule
+
+
+def _grammar(source: str) -> str:
+    try:
+        lark = any_to_lark(source.removeprefix("\ufeff").replace("\r\n", "\n"))
+    except Exception as error:
+        raise _refusal(
+            "The output grammar", f"as GBNF, {error}. Lark needs a rule `start`"
+        ) from None
+    _check(lark, "The output grammar")  # alone first, so that it cannot close the brace below
+    return f"%lark {{\n{lark}\n}}"
+
+
+def _check(lark: str, subject: str) -> None:
+    failed, messages = LLMatcher.validate_grammar_with_warnings(LLMatcher.grammar_from_lark(lark))
+    if failed:
+        raise _refusal(subject, messages[0])
+
+
+@functools.lru_cache(maxsize=256)  # agents send the same tools with every request
+def _schema_fault(rule: str) -> str:
+    matcher = LLMatcher(_bytes_as_tokens(), f"start: {rule}", log_level=0)
+    if not matcher.is_error() and (not any(matcher.compute_bitmask()) or matcher.is_stopped()):
+        return "no value fits it"
+    return matcher.get_error()
+
+
+@functools.cache
+def _bytes_as_tokens() -> LLTokenizer:
+    return LLTokenizer("byte")
+
+
+def _refusal(subject: str, fault: str, field: str = "output_format") -> InvalidRequest:
+    fault = " ".join(_QUOTED_SOURCE.sub("", _PLACE.sub("", fault)).split())
+    return InvalidRequest(f"{subject} cannot be enforced: {fault[:400]}.", field=field)

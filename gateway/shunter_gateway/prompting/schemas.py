@@ -1,0 +1,105 @@
+"""A JSON Schema as llguidance can enforce it. Whatever fits the result fits the original."""
+
+import json
+from typing import Any
+
+Schema = dict[str, Any]
+
+# Before llguidance 1.8 a whitespace pattern repeats without end, so the separators hold it all.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+_FORMATS = (
+    *("date-time", "time", "date", "duration", "email"),
+    *("hostname", "ipv4", "ipv6", "uuid", "uri"),
+)
+_ONE_SCHEMA = ("items", "additionalItems", "additionalProperties")
+_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_COMBINERS = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
+_OBJECT_KEYWORDS = frozenset({"properties", "required", "patternProperties", "minProperties"})
+# Look-aheads that Zod and Pydantic write, each with plain patterns that accept no more.
+_LOOK_AHEADS = {
+    r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)": r"^([A-Za-z0-9_'+\-]+\.)*[A-Za-z0-9_'+\-]*",
+    r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$": r"^[+-]?\d+(\.\d+)?$",
+}
+
+
+def as_rule(schema: Schema, *, lenient: bool = False) -> str:
+    """Lark for a tightened schema. `lenient` passes over keywords that cannot be enforced."""
+    return "%json " + json.dumps(schema | {"x-guidance": _LAYOUT | {"lenient": lenient}})
+
+
+def tighten(schema: Schema) -> Schema:
+    nodes: list[Schema] = []
+    root: Schema = _rewrite(schema, nodes)
+    # A model adds keys of its own wherever it may. But one object's parts may be spread out.
+    if not any(map(_is_combined, nodes)):
+        for node in nodes:
+            match node:
+                case {"properties": dict(known)} if known and "minProperties" not in node:
+                    required = node.get("required")
+                    if not isinstance(required, list) or all(str(n) in known for n in required):
+                        node.setdefault("additionalProperties", False)
+    return root
+
+
+def _is_combined(node: Schema) -> bool:
+    combiners = _COMBINERS & node.keys()
+    if isinstance(parts := node.get("allOf"), list) and len(parts) > 1:
+        return True
+    return len(combiners) > 1 or bool(combiners and _OBJECT_KEYWORDS & node.keys())
+
+
+def _rewrite(schema: Any, nodes: list[Schema]) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("not") == {}:
+        return {"enum": []}
+    node: Schema = {}
+    for key, value in schema.items():
+        if key in _SCHEMA_LISTS and isinstance(value, list):
+            node[key] = [_rewrite(item, nodes) for item in value]
+        elif key in _SCHEMA_MAPS and isinstance(value, dict):
+            node[key] = {name: _rewrite(item, nodes) for name, item in value.items()}
+        elif key in _ONE_SCHEMA:
+            node[key] = _rewrite(value, nodes)
+        elif not _says_nothing(key, value):
+            node[key] = value
+    _name_keys(node)
+    _require_tag(node)
+    for look_ahead, plain in _LOOK_AHEADS.items():
+        if str(node.get("pattern")).startswith(look_ahead):
+            node["pattern"] = plain + node["pattern"].removeprefix(look_ahead)
+    nodes.append(node)
+    return node
+
+
+def _says_nothing(key: str, value: Any) -> bool:
+    """JSON Schema makes an unknown format a mere annotation."""
+    return (
+        (key == "format" and value not in _FORMATS)
+        or (key == "uniqueItems" and value is False)
+        or (key == "propertyNames" and value in ({}, {"type": "string"}))
+        or key == "x-guidance"
+    )
+
+
+def _name_keys(node: Schema) -> None:
+    """A dictionary whose keys come from a list, as an object with those properties."""
+    match node:
+        case {"propertyNames": {"enum": list(names), **rest}} if (
+            rest.keys() <= {"type", "title"}
+            and not node.keys() & {"properties", "patternProperties"}
+            and all(isinstance(name, str) for name in names)
+        ):
+            del node["propertyNames"]
+            node["properties"] = dict.fromkeys(names, node.get("additionalProperties", True))
+            node["additionalProperties"] = False
+
+
+def _require_tag(node: Schema) -> None:
+    """Members of a tagged union exclude each other once the tag is there, default or not."""
+    match node:
+        case {"oneOf": list(members), "discriminator": {"propertyName": str(tag)}}:
+            if "anyOf" not in node:
+                del node["oneOf"]
+                node["anyOf"] = [{"allOf": [member, {"required": [tag]}]} for member in members]
