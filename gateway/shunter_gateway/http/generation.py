@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from shunter import Event, ShunterError
+from shunter_gateway.http.requests import disconnection
 from shunter_gateway.http.responses import (
     error_response,
     header_text,
@@ -40,7 +41,7 @@ class GenerationResponse(Response):
         self._notes: list[str] = scope["state"]["notes"]
         self._notes.append(f"model {self._generation.model.entry.name}")
         work = asyncio.create_task(self._respond(scope, receive))
-        tasks = [work, asyncio.create_task(_disconnection(receive))]
+        tasks = [work, asyncio.create_task(disconnection(receive))]
         if self._exchange.call.stream:
             tasks.append(asyncio.create_task(self._keep_alive()))
         try:
@@ -126,8 +127,3 @@ class GenerationResponse(Response):
             load_seconds=self._generation.load_seconds,
             fingerprint=self._generation.model.fingerprint,
         )
-
-
-async def _disconnection(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

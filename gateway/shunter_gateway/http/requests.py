@@ -2,6 +2,7 @@
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.types import Receive
 
 from shunter import InvalidRequest
 
@@ -21,6 +22,12 @@ async def read_body(request: Request) -> bytes:
         if (size := size + len(chunk)) > LARGEST_BODY:
             raise too_large
     return b"".join(chunks)
+
+
+async def disconnection(receive: Receive) -> None:
+    """Once the body has been read, this returns when the client leaves."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def is_strict(request: Request, by_config: bool) -> bool:

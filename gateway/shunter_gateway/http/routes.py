@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from shunter_gateway.http.encoding import encoding_route
 from shunter_gateway.http.generation import GenerationResponse
 from shunter_gateway.http.requests import is_strict, read_body
 from shunter_gateway.http.responses import ignored_header, json_response
@@ -31,12 +33,15 @@ class Routes:
         self._digests = Digests(catalog.resolver.home)
 
     def table(self) -> list[Route]:
+        encode = partial(encoding_route, catalog=self._catalog, strict=self._strict)
         return [
             Route("/health", self._health),
             Route("/ready", self._ready),
             # OpenAI
             Route("/v1/chat/completions", self._answer(openai.ChatCompletion), methods=["POST"]),
             Route("/v1/completions", self._answer(openai.TextCompletion), methods=["POST"]),
+            Route("/v1/embeddings", encode(openai.Embed), methods=["POST"]),
+            Route("/v1/rerank", encode(openai.Rerank), methods=["POST"]),
             Route("/v1/models", self._list_models),
             Route("/v1/models/{name:path}", self._get_model),
             # Ollama
@@ -44,6 +49,8 @@ class Routes:
             Route("/api/version", self._version),
             Route("/api/chat", self._answer(ollama.Chat), methods=["POST"]),
             Route("/api/generate", self._answer(ollama.Generate), methods=["POST"]),
+            Route("/api/embed", encode(ollama.Embed), methods=["POST"]),
+            Route("/api/embeddings", encode(ollama.RawEmbed), methods=["POST"]),
             Route("/api/tags", self._tags),
             Route("/api/show", self._show, methods=["POST"]),
         ]

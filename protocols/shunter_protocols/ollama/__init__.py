@@ -1,5 +1,6 @@
-"""The Ollama API: chat, generate, and the routes by which clients discover models."""
+"""The Ollama API: chat, generate, embed, and the routes by which clients discover models."""
 
+from shunter_protocols.ollama.embeddings import Embed, RawEmbed
 from shunter_protocols.ollama.errors import encode_error
 from shunter_protocols.ollama.exchanges import Chat, Generate
 from shunter_protocols.ollama.models import BANNER, VERSION, encode_show, encode_tags, read_show
@@ -8,7 +9,9 @@ __all__ = [
     "BANNER",
     "VERSION",
     "Chat",
+    "Embed",
     "Generate",
+    "RawEmbed",
     "encode_error",
     "encode_show",
     "encode_tags",

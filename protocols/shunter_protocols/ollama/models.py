@@ -65,7 +65,7 @@ def encode_show(card: ModelCard) -> Json:
         "details": _details(info),
         "model_info": facts,
         "capabilities": [
-            "completion",
+            *(["completion"] if info.generates else []),
             *(theirs for ours, theirs in _CAPABILITIES.items() if ours in info.capabilities),
         ],
         "modified_at": timestamp(card.modified),

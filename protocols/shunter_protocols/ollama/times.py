@@ -4,6 +4,8 @@ import math
 import re
 from datetime import UTC, datetime
 
+from shunter_protocols.wire import Fields
+
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})({'|'.join(_SECONDS)}|$)")
 
@@ -18,6 +20,14 @@ def parse_duration(value: float | str) -> float | None:
             return None
         value = sign * sum(float(number) * _SECONDS.get(unit, 1) for number, unit in terms)
     return math.inf if value < 0 else value
+
+
+def read_keep_alive(body: Fields) -> float | None:
+    value = body.take("keep_alive", float | str, "")
+    seconds = parse_duration(value)
+    if seconds is None and value != "":
+        raise body.invalid("keep_alive", 'must be a number of seconds or a duration like "5m"')
+    return seconds
 
 
 def timestamp(unix_time: float) -> str:

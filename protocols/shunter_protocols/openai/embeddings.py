@@ -1,0 +1,69 @@
+"""`/v1/embeddings`."""
+
+import base64
+import struct
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from shunter import Embeddings, EmbedRequest
+from shunter_protocols.encoding import MOST_INPUTS, Encoding, EncodingCall, unit_vector
+from shunter_protocols.exchange import Json, Stamp
+from shunter_protocols.wire import Fields
+
+_Ids = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(min_length=1)]
+
+
+class Embed(Encoding[Embeddings]):
+    def __init__(self, body: bytes) -> None:
+        fields = Fields.parse(body)
+        self._format = fields.take("encoding_format", Literal["float", "base64"], "float")
+        self._dimensions = fields.take("dimensions", Annotated[int, Meta(ge=1)])
+        self.call = EncodingCall(
+            model=fields.take("model", str) or None,
+            request=EmbedRequest(inputs=_read_inputs(fields)),
+            truncate=read_truncate(fields),
+            ignored=fields.untaken(),
+        )
+
+    def whole(self, model: str, result: Embeddings, stamp: Stamp) -> Json:
+        vectors = (unit_vector(vector, self._dimensions) for vector in result.vectors)
+        return {
+            "object": "list",
+            "model": model,
+            "data": [
+                {"object": "embedding", "index": index, "embedding": self._formatted(vector)}
+                for index, vector in enumerate(vectors)
+            ],
+            "usage": encode_usage(result.prompt_tokens),
+        }
+
+    def _formatted(self, vector: list[float]) -> list[float] | str:
+        if self._format == "float":
+            return vector
+        return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+
+
+def read_truncate(fields: Fields) -> bool | None:
+    """vLLM's clients say "cut to the model's context" as `truncate_prompt_tokens: -1`."""
+    if (length := fields.take("truncate_prompt_tokens", int)) not in (None, -1):
+        raise fields.invalid("truncate_prompt_tokens", "can only be -1, for the model's context")
+    truncate: bool | None = fields.take("truncate", bool, True if length else None)
+    return truncate
+
+
+def encode_usage(tokens: int) -> Json:
+    return {"prompt_tokens": tokens, "total_tokens": tokens}
+
+
+def _read_inputs(fields: Fields) -> tuple[str | tuple[int, ...], ...]:
+    value = fields.require("input", str | list[Any])
+    if isinstance(value, str) or (value and isinstance(value[0], int)):
+        value = [value]
+    if not 1 <= len(value) <= MOST_INPUTS:
+        raise fields.invalid("input", f"must hold 1 to {MOST_INPUTS} inputs, not {len(value)}")
+    try:
+        return msgspec.convert(value, tuple[str | _Ids, ...])
+    except msgspec.ValidationError:
+        raise fields.invalid("input", "must be text, token ids, or a list of either") from None
