@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from shunter import Sampling, Tool
+from shunter import Message, Sampling, Tool, ToolCall
 from shunter_protocols.wire import Fields
 
 _SAMPLING_TYPES = {field.name: field.type for field in msgspec.structs.fields(Sampling)}
@@ -38,6 +38,8 @@ def read_sampling(fields: Fields, synonyms: Mapping[str, str]) -> tuple[Sampling
         used[name] = key
         if isinstance(value, int | float) and value in _CONVENTIONS.get(name, ()):
             values[name] = _CONVENTIONS[name][fields.take(key, int)]
+        elif name == "logit_bias" and value == []:  # llama-server's clients send a list
+            values[name] = dict(fields.take(key, list))
         else:
             values[name] = fields.take(key, _SAMPLING_TYPES[name])
     return Sampling(**values), used
@@ -62,6 +64,10 @@ def read_arguments(function: Fields) -> str:
     """A past call's arguments as JSON text. Clients mix up which API wants an object."""
     arguments = function.take("arguments", str | dict[str, Any], {})
     return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+
+
+def can_continue(message: Message) -> bool:
+    return message.role == "assistant" and ToolCall not in map(type, message.parts)
 
 
 def read_logprobs(body: Fields) -> int | None:

@@ -6,10 +6,23 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from shunter import ChatRequest, Event, ShunterError
+from shunter import ChatRequest, Event, Image, ShunterError
 from shunter_protocols.reply import Reply
 
 Json = dict[str, Any]
+
+
+class LinkedImage(Image, frozen=True, kw_only=True):
+    """Holds an image's place in a message until the gateway has fetched it."""
+
+    data: bytes = b""
+    url: str
+
+
+class BeamSearch(Struct, frozen=True, kw_only=True):
+    width: int
+    length_penalty: float
+    """A reply's score is its log probability over its length to this power."""
 
 
 class Call(Struct, frozen=True, kw_only=True):
@@ -20,6 +33,11 @@ class Call(Struct, frozen=True, kw_only=True):
     """One for each prompt. None at all asks only that the model be loaded, or unloaded."""
     choices: int = 1
     """Replies wanted for each request."""
+    best_of: int | None = None
+    """More than `choices`: how many replies to make, of which the likeliest are kept."""
+    beam_search: BeamSearch | None = None
+    template: str | None = None
+    """A Go template, in place of the model's own."""
     stream: bool = False
     keep_alive: float | None = None
     """Seconds for which the model is to stay loaded once it is idle."""
@@ -27,6 +45,8 @@ class Call(Struct, frozen=True, kw_only=True):
     """Fields that no engine could be given."""
     essential: frozenset[str] = frozenset()
     """Capabilities that this API's clients depend on, though others' treat them as hints."""
+    implied: frozenset[str] = frozenset()
+    """The reverse: what this API does without being asked, so that its lack is only reported."""
     field_names: Mapping[str, str] = {}
     """What the client calls a capability, where that differs."""
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from shunter import (
+    Echo,
     Event,
     Finish,
+    Logprob,
     ReasoningDelta,
     TextDelta,
     ToolCall,
@@ -16,19 +18,29 @@ from shunter import (
 
 
 class Reply(Struct, frozen=True, kw_only=True):
+    echo: Echo | None
     text: str
+    """The echo's text, then the answer."""
+    logprobs: tuple[Logprob, ...]
+    """Of the answer alone."""
     reasoning: str
     tool_calls: tuple[ToolCall, ...]
     finish: Finish
 
 
 def fold(events: Iterable[Event]) -> Reply:
+    echo = None
     text: list[str] = []
+    logprobs: list[Logprob] = []
     reasoning: list[str] = []
     calls: list[tuple[ToolCallStart, list[str]]] = []
     for event in events:
         match event:
             case TextDelta():
+                text.append(event.text)
+                logprobs += event.logprobs
+            case Echo():
+                echo = event
                 text.append(event.text)
             case ReasoningDelta():
                 reasoning.append(event.text)
@@ -38,7 +50,9 @@ def fold(events: Iterable[Event]) -> Reply:
                 calls[-1][1].append(event.arguments)
             case Finish():
                 return Reply(
+                    echo=echo,
                     text="".join(text),
+                    logprobs=tuple(logprobs),
                     reasoning="".join(reasoning),
                     tool_calls=tuple(
                         ToolCall(id=start.id, name=start.name, arguments="".join(pieces))

@@ -28,6 +28,7 @@ class Fields:
         self._path = path
         self._label = label  # the path without list indexes
         self._children: list[Fields] = []
+        self._passed_over: list[str] = []
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -51,7 +52,7 @@ class Fields:
         if isinstance(value, float) and value.is_integer():
             value = int(value)  # some clients write every number as a float
         try:
-            return msgspec.convert(value, kind)
+            return msgspec.convert(value, kind, str_keys=True)
         except msgspec.ValidationError as error:
             raise self.invalid(key, f"is invalid: {error}") from None
 
@@ -72,6 +73,10 @@ class Fields:
         rest, self._values = self._values, {}
         return rest
 
+    def pass_over(self, key: str) -> None:
+        """Count a field as untaken although it was read."""
+        self._passed_over.append(key)
+
     def untaken(self) -> tuple[str, ...]:
         """The names of the fields that nothing took, here and below."""
         return tuple(dict.fromkeys(self._untaken()))
@@ -85,6 +90,6 @@ class Fields:
         return child
 
     def _untaken(self) -> Iterator[str]:
-        yield from (self._label + key for key in self._values)
+        yield from (self._label + key for key in (*self._values, *self._passed_over))
         for child in self._children:
             yield from child._untaken()

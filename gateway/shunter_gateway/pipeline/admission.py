@@ -1,5 +1,6 @@
 """From the request that a client sent to the one that the engine gets."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -7,10 +8,20 @@ from msgspec.structs import replace
 from shunter import ChatRequest, InvalidRequest, ModelInfo, Unsupported
 from shunter_gateway.capabilities import EXTRA
 from shunter_gateway.models.entries import Entry, layered
-from shunter_gateway.pipeline.fates import Fate, decide, needs, without
+from shunter_gateway.pipeline import beams, best_of
+from shunter_gateway.pipeline.fates import Fate, decide
+from shunter_gateway.pipeline.links import refuse_links
+from shunter_gateway.pipeline.needs import needs, without, without_idle_fields
 from shunter_protocols.exchange import Call
 
 _MOST_EXTRA_FIELDS = 256
+_CAUSES = {
+    "best_of": ", as it gives no logprobs to rank replies by",
+    "beam_search": ", which needs an engine that works on tokens",
+    "prompt_logprobs": " with `logprobs`",
+    "echo": " of token ids",
+    "prompt_tokens": " as token ids",
+}
 
 
 class Admitted(NamedTuple):
@@ -19,35 +30,57 @@ class Admitted(NamedTuple):
     whole: ChatRequest
     """With every default applied, and nothing taken out."""
     fates: dict[str, Fate]
+    capabilities: frozenset[str]
 
     def emulates(self, need: str) -> bool:
         return self.fates.get(need) is Fate.EMULATED
 
+    @property
+    def ignored(self) -> list[str]:
+        return [need for need, fate in self.fates.items() if fate is Fate.IGNORED]
 
-def admit(request: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admitted:
-    if len(request.extra) > _MOST_EXTRA_FIELDS:
+
+def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admitted:
+    if len(asked.extra) > _MOST_EXTRA_FIELDS:
         raise InvalidRequest(f"The request has more than {_MOST_EXTRA_FIELDS} unknown fields.")
-    request = whole = _resolve(request, entry, info)
-    fates = {need: decide(need, info.capabilities, call.essential) for need in needs(whole)}
+    refuse_links(asked)
+    if call.template:
+        raise refusal("template", call, entry)
+    capabilities = info.capabilities
+    request = whole = without_idle_fields(_resolve(asked, entry, info), capabilities)
+    fates = {need: decide(need, capabilities, call) for need in needs(whole, call)}
     if info.context and (whole.context or 0) > info.context:
         fates["context"] = Fate.IGNORED
+    if whole.tools and "stop" in fates:  # an engine's own would also cut a call's arguments
+        fates["stop"] = Fate.EMULATED
+    if refused := next((need for need in fates if fates[need] is Fate.REFUSED), None):
+        raise refusal(refused, call, entry)
+    if call.beam_search:
+        _exclude(beams.obstacles(whole, call, fates, capabilities), "beam_search", call)
+        fates |= dict.fromkeys(beams.unused(asked), Fate.IGNORED)
+    if call.best_of:
+        _exclude(best_of.obstacles(whole), "best_of", call)
     for need, fate in fates.items():
-        if fate is Fate.REFUSED:
-            raise _refusal(client_name(need, call), entry)
         if fate is not Fate.NATIVE:
             request = without(request, need)
-    return Admitted(request, whole, fates)
+    return Admitted(request, whole, fates, capabilities)
 
 
 def client_name(need: str, call: Call) -> str:
     return call.field_names.get(need) or need.removeprefix(EXTRA)
 
 
+def refusal(need: str, call: Call, entry: Entry) -> Unsupported:
+    field = client_name(need, call)
+    return Unsupported(
+        f"The model {entry.name!r} (engine {entry.engine}) does not support `{field}`"
+        f"{_CAUSES.get(need, '')}. Leave it out, or use a model that does.",
+        field=field,
+    )
+
+
 def _resolve(request: ChatRequest, entry: Entry, info: ModelInfo) -> ChatRequest:
     truncate = entry.config.overflow == "truncate" if request.truncate is None else request.truncate
-    wants_no_call = request.tool_choice and request.tool_choice.mode == "none"
-    if wants_no_call and "tools" not in info.capabilities:
-        request = replace(request, tools=(), tool_choice=None, parallel_tool_calls=None)
     return replace(
         request,
         sampling=layered(request.sampling, entry.config.defaults, info.defaults),
@@ -55,9 +88,7 @@ def _resolve(request: ChatRequest, entry: Entry, info: ModelInfo) -> ChatRequest
     )
 
 
-def _refusal(field: str, entry: Entry) -> Unsupported:
-    return Unsupported(
-        f"The model {entry.name!r} (engine {entry.engine}) does not support `{field}`. "
-        "Leave it out, or use a model that does.",
-        field=field,
-    )
+def _exclude(obstacles: Iterable[str], need: str, call: Call) -> None:
+    field = client_name(need, call)
+    for obstacle in obstacles:
+        raise Unsupported(f"`{field}` {obstacle}.", field=field)

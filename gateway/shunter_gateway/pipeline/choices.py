@@ -54,3 +54,12 @@ async def interleave(
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+
+
+async def collect(replies: Sequence[AsyncGenerator[Event, None]]) -> list[list[Event]]:
+    """The events of each reply, once all have finished."""
+    collected: list[list[Event]] = [[] for _ in replies]
+    async with aclosing(interleave(replies)) as events:
+        async for index, event in events:
+            collected[index].append(event)
+    return collected

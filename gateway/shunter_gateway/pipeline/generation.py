@@ -7,9 +7,8 @@ from contextlib import aclosing
 from shunter import Event, Start, Unsupported
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import admit, client_name
-from shunter_gateway.pipeline.choices import for_choice, interleave
-from shunter_gateway.pipeline.fates import Fate
-from shunter_gateway.pipeline.reply import reply
+from shunter_gateway.pipeline.choices import interleave
+from shunter_gateway.pipeline.replies import replies_to
 from shunter_protocols.exchange import Call
 
 
@@ -37,15 +36,10 @@ class Generation:
         info = await model.prepare()
         admitted = [admit(request, call, model.entry, info) for request in call.requests]
         for each in admitted:
-            self._pass_over(need for need, fate in each.fates.items() if fate is Fate.IGNORED)
+            self._pass_over(each.ignored)
         async with model.lease(call.keep_alive) as engine:
             self.load_seconds = time.perf_counter() - began
-            replies = [
-                reply(engine, each._replace(request=for_choice(each.request, choice)))
-                for each in admitted
-                for choice in range(call.choices)
-            ]
-            if not replies:
+            if not (replies := await replies_to(call, admitted, engine, info)):
                 return
             # Nothing goes out until every prompt is accepted, so that a refusal gets a status.
             unaccepted = set(range(len(admitted)))

@@ -17,6 +17,7 @@ def tokens_in(delta: Delta) -> int:
 class Meter:
     def __init__(self, start: Start) -> None:
         self.tokens = 0
+        self.prompt_tokens = start.prompt_tokens or 0
         self._start = start
         self._started = time.perf_counter()
         self._first_token: float | None = None
@@ -29,7 +30,7 @@ class Meter:
         now = time.perf_counter()
         first = self._first_token or now
         usage = finish.usage or Usage(
-            prompt_tokens=self._start.prompt_tokens or 0,
+            prompt_tokens=self.prompt_tokens,
             completion_tokens=self.tokens,
             cached_tokens=self._start.cached_tokens,
         )

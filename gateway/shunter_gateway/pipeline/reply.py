@@ -1,44 +1,45 @@
 """One reply: the engine's events, held to their order, with what it lacks emulated."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
 from shunter import (
     ChatRequest,
-    ContextOverflow,
+    Echo,
     Engine,
     EngineFailure,
-    Event,
     Finish,
-    Start,
+    RawPrompt,
     TextDelta,
     ToolCallDelta,
     ToolCallStart,
+    Unsupported,
 )
-from shunter_gateway.conversation import drop_turns, droppable_turns
 from shunter_gateway.pipeline.admission import Admitted
+from shunter_gateway.pipeline.beginning import Events, begin, rest_of
 from shunter_gateway.pipeline.meter import Delta, Meter, tokens_in
-from shunter_gateway.pipeline.stops import StopScanner
-
-Events = AsyncGenerator[Event, None]
+from shunter_gateway.pipeline.stops import StopFilter
 
 
 async def reply(engine: Engine, admitted: Admitted) -> Events:
     request, sampling = admitted.request, admitted.whole.sampling
-    wants_nothing = request.sampling.max_tokens == 0
-    if wants_nothing:  # engines take 0 for "no limit", but they alone can count the prompt
-        request = replace(request, sampling=replace(request.sampling, max_tokens=1))
-    start, events = await _begin(engine, request, truncate=admitted.emulates("truncate"))
-    stops = sampling.stop if admitted.emulates("stop") else ()
+    begun = await begin(engine, admitted)
     limit = sampling.max_tokens if admitted.emulates("max_tokens") else None
-    source = _nothing_of(events) if wants_nothing else events
-    async with aclosing(events), aclosing(source):
-        yield start
-        meter, scanner, finish = Meter(start), StopScanner(stops), None
-        in_call = False
+    events = rest_of(begun) if begun.read_ahead else begun.events
+    source = _nothing_of(events) if request.sampling.max_tokens == 0 else events
+    meter, finish = Meter(begun.start), None
+    stops = StopFilter(begun.stops, whole_tokens=request.logprobs is not None)
+    answer: list[str] = []
+    in_call = False
+    async with aclosing(begun.events), aclosing(events), aclosing(source):
+        yield begun.start
+        if admitted.emulates("text_echo"):
+            yield Echo(text=_last_input(admitted.whole))
         async for event in source:
+            if isinstance(event, Echo) and request.echo and not meter.tokens:
+                yield event
+                continue
             in_call = _check_order(event, in_call)
             if isinstance(event, Delta):
                 if limit is not None and meter.tokens + tokens_in(event) > limit:
@@ -46,43 +47,49 @@ async def reply(engine: Engine, admitted: Admitted) -> Events:
                 else:
                     meter.count(event)
             if isinstance(event, TextDelta):
-                yield replace(event, text=scanner.feed(event.text)) if stops else event
-                if scanner.matched is None:
+                if begun.stops and meter.tokens > (sampling.min_tokens or 0):
+                    event = stops.feed(event)
+                answer.append(event.text)
+                yield event
+                if stops.matched is None:
                     continue
-                event = Finish(reason="stop", stop=scanner.matched)
-            if held := scanner.release():
-                yield TextDelta(text=held)
+                event = Finish(reason="stop", stop=stops.matched)
+            if held := stops.release():
+                answer.append(held.text)
+                yield held
             if isinstance(event, Finish):
-                finish = meter.complete(event)
+                finish = event
                 break
             yield event
     if finish is None:
         raise EngineFailure("The engine ended its reply without a `Finish` event.")
-    yield finish
+    if "tokenize" in admitted.capabilities:  # the engine may have been stopped before it could say
+        if finish.usage is None and begun.start.prompt_tokens is None:
+            with suppress(Unsupported):
+                meter.prompt_tokens = len((await engine.tokenize(request)).tokens)
+        if finish.tokens is None and request.prior_tokens is not None:
+            finish = replace(finish, tokens=await _transcript(engine, request, "".join(answer)))
+    yield meter.complete(finish)
 
 
-async def _begin(engine: Engine, request: ChatRequest, *, truncate: bool) -> tuple[Start, Events]:
-    """Wait for `Start`. An engine that cannot drop turns itself is asked again with fewer."""
-    most = droppable_turns(request.messages) if truncate else 0
-    dropped = 0
-    while True:
-        events = engine.generate(replace(request, messages=drop_turns(request.messages, dropped)))
-        try:
-            start = await anext(events, None)
-        except ContextOverflow:
-            if dropped == most:
-                raise
-            dropped += max(1, (most - dropped) // 4)  # few attempts, and little dropped in vain
-            continue
-        if not isinstance(start, Start):
-            await events.aclose()
-            raise EngineFailure("The engine began its reply without a `Start` event.")
-        return replace(start, dropped_turns=start.dropped_turns + dropped), events
+def _last_input(request: ChatRequest) -> str:
+    content = request.prompt.content if request.prompt else request.messages[-1].text
+    return content if isinstance(content, str) else ""
+
+
+async def _transcript(engine: Engine, request: ChatRequest, answer: str) -> tuple[int, ...]:
+    tokens = (await engine.tokenize(request)).tokens
+    if answer:
+        plain = RawPrompt(content=answer, plain_spans=((0, len(answer)),), add_special_tokens=False)
+        tokens += (await engine.tokenize(ChatRequest(prompt=plain))).tokens
+    return tokens
 
 
 async def _nothing_of(events: Events) -> Events:
     async for event in events:
-        if isinstance(event, Finish):
+        if isinstance(event, Echo):
+            yield event
+        elif isinstance(event, Finish):
             usage = event.usage and replace(event.usage, completion_tokens=0)
             yield Finish(reason="length", usage=usage)
 

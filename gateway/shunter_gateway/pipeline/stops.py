@@ -1,7 +1,12 @@
 """Finding stop strings in text that arrives in pieces."""
 
 import bisect
+import itertools
 from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from shunter import Logprob, TextDelta
 
 
 class StopScanner:
@@ -36,3 +41,55 @@ class StopScanner:
     def _begins_a_stop(self, tail: str) -> bool:
         index = bisect.bisect_left(self._stops, tail)
         return index < len(self._stops) and self._stops[index].startswith(tail)
+
+
+class StopFilter:
+    """A `StopScanner` for deltas. With `whole_tokens`, logprobs go out together with their text."""
+
+    def __init__(self, stops: Iterable[str], *, whole_tokens: bool) -> None:
+        self._scanner = StopScanner(stops)
+        self._whole_tokens = whole_tokens
+        self._waiting: list[TextDelta] = []
+        self._sure = ""  # how the waiting text begins
+
+    @property
+    def matched(self) -> str | None:
+        return self._scanner.matched
+
+    def feed(self, delta: TextDelta) -> TextDelta:
+        self._sure += self._scanner.feed(delta.text)
+        self._waiting.append(delta)
+        if self.matched is not None:
+            last = self._take(len(self._waiting), len(self._sure))
+            return replace(last, logprobs=_cut(last.logprobs, len(last.text.encode())))
+        if not self._whole_tokens:
+            return self._take(1, len(self._sure))
+        # A delta without text may hold the first bytes of a character that begins a stop.
+        ends = list(itertools.accumulate(len(each.text) for each in self._waiting))
+        length = max((end for end in ends if end <= len(self._sure)), default=0)
+        return self._take(ends.index(length) + 1 if length else 0, length)
+
+    def release(self) -> TextDelta | None:
+        self._sure += self._scanner.release()
+        held = self._waiting or self._sure
+        return self._take(len(self._waiting), len(self._sure)) if held else None
+
+    def _take(self, count: int, length: int) -> TextDelta:
+        taken, self._waiting = self._waiting[:count], self._waiting[count:]
+        text, self._sure = self._sure[:length], self._sure[length:]
+        return TextDelta(
+            text=text,
+            token_ids=tuple(token for each in taken for token in each.token_ids),
+            logprobs=tuple(logprob for each in taken for logprob in each.logprobs),
+        )
+
+
+def _cut(logprobs: Iterable[Logprob], size: int) -> tuple[Logprob, ...]:
+    """The tokens of the first `size` bytes. The last one loses what belongs to the stop."""
+    kept = []
+    for each in logprobs:
+        if size <= 0:
+            break
+        kept.append(replace(each, token=each.token[:size]))
+        size -= len(each.token)
+    return tuple(kept)

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from shunter import Event, Finish, ReasoningDelta, ShunterError, TextDelta, ToolCall
+from shunter import Echo, Event, Finish, Logprob, ReasoningDelta, ShunterError, TextDelta, ToolCall
 from shunter_protocols.exchange import Exchange, Json, Stamp
+from shunter_protocols.logprobs import entries
 from shunter_protocols.ollama.errors import encode_error
 from shunter_protocols.ollama.requests import read_chat, read_generate
 from shunter_protocols.ollama.times import nanoseconds, timestamp
@@ -31,11 +32,13 @@ class _Generation(Exchange):
             return self._object(model, stamp) | {"done": True, "done_reason": reason}
         reply = replies[0]
         body = self._object(model, stamp, reply.text, reply.reasoning, reply.tool_calls)
-        return body | _summary(reply.finish, stamp)
+        return body | _logprobs(reply.logprobs) | _summary(reply.finish, stamp)
 
     def piece(self, model: str, choice: int, event: Event, stamp: Stamp) -> bytes:
         match event:
-            case TextDelta():
+            case TextDelta() if logprobs := _logprobs(event.logprobs):
+                return _line(self._object(model, stamp, event.text) | logprobs)
+            case TextDelta() | Echo():
                 return _line(self._object(model, stamp, event.text)) if event.text else b""
             case ReasoningDelta():
                 return _line(self._object(model, stamp, "", event.text)) if event.text else b""
@@ -93,8 +96,14 @@ class Generate(_Generation):
         return {"response": text, **others}
 
 
+def _logprobs(logprobs: Sequence[Logprob]) -> Json:
+    """Ollama leaves out whatever is empty."""
+    written = [{k: v for k, v in entry.items() if v != []} for entry in entries(logprobs)]
+    return {"logprobs": written} if written else {}
+
+
 def _summary(finish: Finish, stamp: Stamp) -> Json:
-    summary = {
+    summary: Json = {
         "done": True,
         "done_reason": "length" if finish.reason == "length" else "stop",
         "total_duration": nanoseconds(stamp.elapsed),
@@ -106,6 +115,8 @@ def _summary(finish: Finish, stamp: Stamp) -> Json:
     if finish.timings:
         summary["prompt_eval_duration"] = nanoseconds(finish.timings.prefill)
         summary["eval_duration"] = nanoseconds(finish.timings.decode)
+    if finish.tokens:
+        summary["context"] = finish.tokens
     return summary
 
 

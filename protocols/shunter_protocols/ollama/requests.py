@@ -15,11 +15,11 @@ from shunter import (
     RawPrompt,
     Reasoning,
     Text,
-    Thinking,
     ToolCall,
     ToolResult,
 )
 from shunter_protocols.decoding import (
+    can_continue,
     decode_base64,
     read_arguments,
     read_logprobs,
@@ -27,14 +27,18 @@ from shunter_protocols.decoding import (
     read_tools,
 )
 from shunter_protocols.exchange import Call
+from shunter_protocols.formats import read_format
 from shunter_protocols.ollama.times import parse_duration
+from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
 
+_Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _BARE_PROMPT = re.compile(r"\{\{-?\s*\.Prompt\s*-?\}\}")
+_EMPTY_REPLY = Message(role="assistant", parts=(Text(text=""),))
+_SYNONYMS = {"num_predict": "max_tokens", "repetition_penalty": "repeat_penalty"}
 _FIELD_NAMES = {
-    "output_format": "format",
-    "thinking": "think",
+    "prior_tokens": "context",
     "context": "num_ctx",
     "prompt": "raw",
     "reasoning_history": "messages.thinking",
@@ -43,32 +47,42 @@ _FIELD_NAMES = {
 
 
 def read_chat(body: Fields) -> Call:
-    messages = body.children("messages")
+    messages = [_read_message(each, index) for index, each in enumerate(body.children("messages"))]
+    if len(messages) > 1 and messages[-1] == _EMPTY_REPLY:
+        messages.pop()
     request = ChatRequest(
-        messages=tuple(_read_message(message, index) for index, message in enumerate(messages)),
+        messages=tuple(messages),
         tools=read_tools(body),
+        # Ollama goes on from a last message that is the assistant's.
+        continue_final_message=(bool(messages) and can_continue(messages[-1])) or None,
     )
     return _complete_call(body, request)
 
 
 def read_generate(body: Fields) -> Call:
-    prompt, system, suffix = (body.take(key, str) for key in ("prompt", "system", "suffix"))
+    prompt, system, suffix, template = (
+        body.take(key, str) or None for key in ("prompt", "system", "suffix", "template")
+    )
     images = _read_images(body)
+    context = body.take("context", tuple[_Count, ...], ())
     raw = body.take("raw", bool)
-    if _BARE_PROMPT.fullmatch(str(body.peek("template"))):  # Tabby's way to say `raw`
-        raw = body.take("template", str)
-    if (raw or suffix) and (system or images):
-        key = "system" if system else "images"
-        raise body.invalid(key, "needs the chat template, which `raw` and `suffix` skip")
+    if template and _BARE_PROMPT.fullmatch(template) and not context:  # Tabby's way to say `raw`
+        raw, template = True, None
+    if raw or suffix:
+        given = {"system": system, "images": images, "context": context}
+        if key := next(filter(given.get, given), None):
+            raise body.invalid(key, "needs the chat template, which `raw` and `suffix` skip")
+    if raw and template:
+        raise body.invalid("template", "cannot be given with `raw`")
     if suffix or (raw and prompt):
-        request = ChatRequest(prompt=RawPrompt(content=prompt or "", suffix=suffix or None))
+        request = ChatRequest(prompt=RawPrompt(content=prompt or "", suffix=suffix))
     elif prompt or images:
         question = Message(role="user", parts=(*images, Text(text=prompt or "")))
         setting = [Message(role="system", parts=(Text(text=system),))] if system else []
-        request = ChatRequest(messages=(*setting, question))
+        request = ChatRequest(messages=(*setting, question), prior_tokens=context)
     else:
         request = ChatRequest()
-    return _complete_call(body, request)
+    return replace(_complete_call(body, request), template=template)
 
 
 def _complete_call(body: Fields, request: ChatRequest) -> Call:
@@ -77,23 +91,21 @@ def _complete_call(body: Fields, request: ChatRequest) -> Call:
     stream = body.take("stream", bool, True)
     keep_alive = _read_keep_alive(body)
     options = body.child("options")
-    sampling, synonyms = read_sampling(options, {"num_predict": "max_tokens"})
+    sampling, synonyms = read_sampling(options, _SYNONYMS)
     if body.peek("shift") is False:  # there is never a context shift
         body.take("shift", bool)
+    output_format, format_names = read_format(body, {"format": _own_format(body)})
+    request, thinking_names = read_thinking(body, request)
     request = replace(
         request,
         sampling=sampling,
-        output_format=_read_format(body),
-        thinking=_read_think(body),
+        output_format=output_format,
         logprobs=read_logprobs(body),
-        context=options.take("num_ctx", Annotated[int, Meta(ge=0, le=2**31 - 1)]) or None,
+        context=options.take("num_ctx", _Count) or None,
         truncate=body.take("truncate", bool, True),
     )
     rest = body.take_rest() | options.take_rest()
     extra = {key: value for key, value in rest.items() if value not in ("", [])}
-    essential = {"extra.context", "extra.template"}
-    if request.thinking and request.thinking.enabled:
-        essential.add("thinking")
     has_input = bool(request.messages or request.prompt)
     return Call(
         model=model,
@@ -101,8 +113,9 @@ def _complete_call(body: Fields, request: ChatRequest) -> Call:
         stream=stream and has_input,
         keep_alive=keep_alive,
         ignored=body.untaken(),
-        essential=frozenset(essential),
-        field_names=_FIELD_NAMES | synonyms,
+        essential=frozenset({"thinking"} if request.thinking and request.thinking.enabled else ()),
+        implied=frozenset({"continue_final_message"}),
+        field_names=_FIELD_NAMES | synonyms | format_names | thinking_names,
     )
 
 
@@ -134,18 +147,11 @@ def _read_images(fields: Fields) -> list[Image]:
     return [Image(data=decode_base64(fields, "images", text)) for text in encoded]
 
 
-def _read_format(body: Fields) -> OutputFormat | None:
+def _own_format(body: Fields) -> OutputFormat | None:
     value = body.take("format", Literal["", "json"] | dict[str, Any], "")
     if value == "":
         return None
     return OutputFormat(kind="json", spec=None if value == "json" else value)
-
-
-def _read_think(body: Fields) -> Thinking | None:
-    value = body.take("think", bool | Literal["low", "medium", "high", "max"])
-    if isinstance(value, str):
-        return Thinking(enabled=True, effort=value)
-    return None if value is None else Thinking(enabled=value)
 
 
 def _read_keep_alive(body: Fields) -> float | None:

@@ -1,13 +1,15 @@
 """Replies to chat and text completions, whole and as server-sent events."""
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import ClassVar
 
 from shunter import (
+    Echo,
     Event,
     Finish,
+    Logprob,
     ReasoningDelta,
     ShunterError,
     Start,
@@ -16,15 +18,16 @@ from shunter import (
     ToolCallStart,
 )
 from shunter_protocols.exchange import Call, Exchange, Json, Stamp
+from shunter_protocols.logprobs import Columns, entries
 from shunter_protocols.openai.errors import encode_error
 from shunter_protocols.openai.requests import read_chat, read_completion
+from shunter_protocols.openai.tools import uses_functions
 from shunter_protocols.reply import Reply
 from shunter_protocols.wire import Fields, dump
 
 
 class _Completion(Exchange):
     stream_type = "text/event-stream"
-    _read: ClassVar[Callable[[Fields], Call]]
     _id_prefix: ClassVar[str]
     _object: ClassVar[str]
     _chunk_object: ClassVar[str]
@@ -32,8 +35,12 @@ class _Completion(Exchange):
     def __init__(self, body: bytes) -> None:
         fields = Fields.parse(body)
         self._streams_usage = fields.child("stream_options").take("include_usage", bool)
-        self.call = type(self)._read(fields)
+        self.call = self._read(fields)
+        self._wants_logprobs = self.call.requests[0].logprobs is not None
         self._finishes: dict[int, Finish] = {}
+
+    @abstractmethod
+    def _read(self, body: Fields) -> Call: ...
 
     @abstractmethod
     def _content(self, reply: Reply) -> Json:
@@ -45,7 +52,7 @@ class _Completion(Exchange):
 
     def whole(self, model: str, replies: Sequence[Reply], stamp: Stamp) -> Json:
         self._finishes = {index: reply.finish for index, reply in enumerate(replies)}
-        choices = [_choice(i, self._content(r), r.finish) for i, r in enumerate(replies)]
+        choices = [_choice(index, self._content(reply)) for index, reply in enumerate(replies)]
         return self._envelope(self._object, model, choices, stamp) | {"usage": self._usage()}
 
     def piece(self, model: str, choice: int, event: Event, stamp: Stamp) -> bytes:
@@ -53,7 +60,7 @@ class _Completion(Exchange):
             self._finishes[choice] = event
         if (delta := self._delta(choice, event)) is None:
             return b""
-        return self._chunk(model, [_choice(choice, delta, event)], None, stamp)
+        return self._chunk(model, [_choice(choice, delta)], None, stamp)
 
     def ending(self, model: str, stamp: Stamp) -> bytes:
         usage = self._chunk(model, [], self._usage(), stamp) if self._streams_usage else b""
@@ -96,66 +103,89 @@ class _Completion(Exchange):
 
 
 class ChatCompletion(_Completion):
-    _read = read_chat
     _id_prefix = "chatcmpl-"
     _object = "chat.completion"
     _chunk_object = "chat.completion.chunk"
 
-    def __init__(self, body: bytes) -> None:
-        super().__init__(body)
+    def _read(self, body: Fields) -> Call:
+        self._functions = uses_functions(body)
         self._calls_started = Counter[int]()
+        return read_chat(body)
 
     def _content(self, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.text, "refusal": None}
         if reply.reasoning:
             message["reasoning_content"] = reply.reasoning
-        if reply.tool_calls:
+        if calls := [_call(c.id, c.name, c.arguments) for c in reply.tool_calls]:
             message["content"] = reply.text or None
-            message["tool_calls"] = [_call(c.id, c.name, c.arguments) for c in reply.tool_calls]
-        return {"message": message}
+        if calls and self._functions:
+            message["function_call"] = calls.pop(0)["function"]
+        if calls:
+            message["tool_calls"] = calls
+        return {"message": message} | self._logprobs(reply.logprobs) | self._end(reply.finish)
 
     def _delta(self, choice: int, event: Event) -> Json | None:
-        delta: Json
         match event:
-            case TextDelta(text="") | ReasoningDelta(text="") | ToolCallDelta(arguments=""):
-                return None
-            case TextDelta():
-                delta = {"content": event.text}
+            case TextDelta() if event.text or any(each.token for each in event.logprobs):
+                return {"delta": {"content": event.text}} | self._logprobs(event.logprobs)
             case Start():
-                delta = {"role": "assistant", "content": ""}
-            case ReasoningDelta():
-                delta = {"reasoning_content": event.text}
+                return {"delta": {"role": "assistant", "content": ""}}
+            case Echo() if event.text:
+                return {"delta": {"content": event.text}}
+            case ReasoningDelta() if event.text:
+                return {"delta": {"reasoning_content": event.text}}
             case ToolCallStart():
-                index = self._calls_started[choice]
                 self._calls_started[choice] += 1
-                delta = {"tool_calls": [{"index": index, **_call(event.id, event.name, "")}]}
-            case ToolCallDelta():
-                index = self._calls_started[choice] - 1
-                delta = {
-                    "tool_calls": [{"index": index, "function": {"arguments": event.arguments}}]
-                }
+                return self._call_delta(choice, _call(event.id, event.name, ""))
+            case ToolCallDelta() if event.arguments:
+                return self._call_delta(choice, {"function": {"arguments": event.arguments}})
             case Finish():
-                delta = {}
-        return {"delta": delta}
+                return {"delta": {}} | self._end(event)
+        return None
+
+    def _call_delta(self, choice: int, call: Json) -> Json:
+        # The older shape has room for one call. Should more come, they are not lost.
+        index = self._calls_started[choice] - 1 - self._functions
+        if index < 0:
+            return {"delta": {"function_call": call["function"]}}
+        return {"delta": {"tool_calls": [{"index": index, **call}]}}
+
+    def _logprobs(self, logprobs: Sequence[Logprob]) -> Json:
+        if not self._wants_logprobs:
+            return {}
+        return {"logprobs": {"content": entries(logprobs), "refusal": None}}
+
+    def _end(self, finish: Finish) -> Json:
+        called = self._functions and finish.reason == "tool_calls"
+        return {"finish_reason": "function_call" if called else finish.reason}
 
 
 class TextCompletion(_Completion):
-    _read = read_completion
     _id_prefix = "cmpl-"
     _object = _chunk_object = "text_completion"
 
+    def _read(self, body: Fields) -> Call:
+        self._columns = defaultdict[int, Columns](Columns)
+        return read_completion(body)
+
     def _content(self, reply: Reply) -> Json:
-        return {"text": reply.text}
+        logprobs = Columns().of(reply.logprobs, reply.echo) if self._wants_logprobs else None
+        return {"text": reply.text, "logprobs": logprobs, "finish_reason": reply.finish.reason}
 
     def _delta(self, choice: int, event: Event) -> Json | None:
-        if isinstance(event, TextDelta) and event.text:
+        if isinstance(event, Finish):
+            return {"text": "", "finish_reason": event.reason}
+        if not (isinstance(event, TextDelta | Echo) and (event.text or event.logprobs)):
+            return None
+        if not self._wants_logprobs:
             return {"text": event.text}
-        return {"text": ""} if isinstance(event, Finish) else None
+        columns = self._columns[choice]
+        logprobs = columns.of((), event) if isinstance(event, Echo) else columns.of(event.logprobs)
+        return {"text": event.text, "logprobs": logprobs}
 
 
-def _choice(index: int, content: Json, event: Event) -> Json:
-    reason = event.reason if isinstance(event, Finish) else None
-    return {"index": index, **content, "logprobs": None, "finish_reason": reason}
+def _choice(index: int, content: Json) -> Json:
+    return {"index": index, "logprobs": None, "finish_reason": None, **content}
 
 
 def _call(call_id: str, name: str, arguments: str) -> Json:

@@ -3,8 +3,9 @@
 import re
 from typing import Any, Literal
 
-from shunter import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, Unsupported
+from shunter import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from shunter_protocols.decoding import decode_base64, read_arguments
+from shunter_protocols.exchange import LinkedImage
 from shunter_protocols.wire import Fields
 
 _Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
@@ -70,9 +71,9 @@ def _read_part(part: Fields) -> Part:
         url = part.take(kind, str)
     else:
         url = part.child(kind).require("url", str)
+    url = url.strip()
+    if url[:8].lower().startswith(("http://", "https://")):
+        return LinkedImage(url=url)
     if not (prefix := _DATA_URL.match(url)):
-        raise Unsupported(
-            "Links in `image_url` are not fetched. Send the image as a base64 data URL.",
-            field="image_url",
-        )
+        raise part.invalid(kind, "must be a base64 data URL or an http(s) link")
     return Image(data=decode_base64(part, kind, url[prefix.end() :]), media_type=prefix[1] or None)

@@ -1,97 +1,121 @@
 """The bodies of chat and text completions, as `Call`s."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from shunter import ChatRequest, OutputFormat, RawPrompt, Thinking, ToolChoice
-from shunter_protocols.decoding import read_function, read_logprobs, read_sampling, read_tools
-from shunter_protocols.exchange import Call
+from shunter import ChatRequest, OutputFormat, RawPrompt
+from shunter_protocols.decoding import can_continue, read_logprobs, read_sampling
+from shunter_protocols.exchange import BeamSearch, Call
+from shunter_protocols.formats import read_format
 from shunter_protocols.openai.messages import read_messages
+from shunter_protocols.openai.tools import read_tool_use
+from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
 
 _MOST_CHOICES = 128
+_WIDEST_BEAM = 16
 _SYNONYMS = {"max_completion_tokens": "max_tokens", "repetition_penalty": "repeat_penalty"}
 _FIELD_NAMES = {
-    "output_format": "response_format",
-    "thinking": "reasoning_effort",
     "images": "image_url",
     "prompt_tokens": "prompt",
     "reasoning_history": "messages.reasoning_content",
     "tool_history": "messages.tool_calls",
     "name": "messages.name",
+    "beam_search": "use_beam_search",
+    "prompt_logprobs": "echo",
 }
 # Fields with no place in `ChatRequest` whose loss would break the caller's code. An engine may
 # still claim them.
 _ESSENTIAL = frozenset(
     f"extra.{name}"
     for name in (
-        *("echo", "best_of", "logit_bias", "audio", "modalities", "web_search_options"),
-        *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
-        *("grammar", "json_schema", "use_beam_search", "prompt_logprobs"),
-        *("min_tokens", "ignore_eos", "stop_token_ids", "continue_final_message"),
+        *("audio", "modalities", "web_search_options", "prompt_logprobs"),
+        *("add_generation_prompt", "allowed_token_ids", "bad_words"),
     )
 )
 # Clients send these on every call, and they ask for what happens anyway.
 _NO_EFFECT: dict[str, Any] = {
-    "best_of": 1,
-    "logit_bias": {},
-    "min_tokens": 0,
+    "add_generation_prompt": True,
+    "add_special_tokens": False,  # on a conversation, where the template adds them
+    "allowed_token_ids": [],
+    "bad_words": [],
+    "length_penalty": 1,
     "modalities": ["text"],
-    "stop_token_ids": [],
-    **dict.fromkeys(
-        ("echo", "store", "ignore_eos", "use_beam_search", "continue_final_message"), False
-    ),
+    "store": False,
 }
 
 
 def read_chat(body: Fields) -> Call:
-    tools = (*read_tools(body), *map(read_function, body.children("functions")))
-    tool_choice = _read_tool_choice(body, [tool.name for tool in tools])
-    parallel = body.take("parallel_tool_calls", bool)
-    effort = body.take("reasoning_effort", str)
-    request = ChatRequest(
-        messages=read_messages(body),
-        tools=tools,
-        tool_choice=tool_choice if tools else None,
-        parallel_tool_calls=parallel if tools else None,
-        output_format=_read_format(body),
-        thinking=Thinking(enabled=effort != "none", effort=effort) if effort else None,
-        logprobs=read_logprobs(body),
-    )
-    return _complete_call(body, [request])
+    request, names = read_conversation(body)
+    return _complete_call(body, [replace(request, logprobs=read_logprobs(body))], names)
+
+
+def read_conversation(body: Fields) -> tuple[ChatRequest, dict[str, str]]:
+    """All that goes into the prompt, and the client's names for those fields."""
+    request = ChatRequest(messages=read_messages(body))
+    if body.take("continue_final_message", bool):
+        if not can_continue(request.messages[-1]):
+            problem = "needs the last message to be the assistant's, without tool calls"
+            raise body.invalid("continue_final_message", problem)
+        if body.take("add_generation_prompt", bool):
+            raise body.invalid("add_generation_prompt", "contradicts `continue_final_message`")
+        request = replace(request, continue_final_message=True)
+    request, tool_names = read_tool_use(body, request)
+    request, thinking_names = read_thinking(body, request)
+    return request, _FIELD_NAMES | tool_names | thinking_names
 
 
 def read_completion(body: Fields) -> Call:
     suffix = body.take("suffix", str) or None
-    request = ChatRequest(
-        output_format=_read_format(body),
-        logprobs=body.take("logprobs", Annotated[int, Meta(ge=0, le=20)]),
-    )
-    prompts = [RawPrompt(content=content, suffix=suffix) for content in _read_prompts(body)]
-    return _complete_call(body, [replace(request, prompt=prompt) for prompt in prompts])
+    if suffix and body.peek("echo") is True:
+        raise body.invalid("echo", "cannot be given with `suffix`")
+    special = body.take("add_special_tokens", bool, True)
+    request = ChatRequest(logprobs=body.take("logprobs", Annotated[int, Meta(ge=0, le=20)]))
+    prompts = [
+        # Nothing is ever added to token ids.
+        RawPrompt(content=each, suffix=suffix, add_special_tokens=special or type(each) is tuple)
+        for each in _read_prompts(body)
+    ]
+    return _complete_call(body, [replace(request, prompt=each) for each in prompts], _FIELD_NAMES)
 
 
-def _complete_call(body: Fields, requests: Sequence[ChatRequest]) -> Call:
+def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping[str, str]) -> Call:
     """Read what the two routes have in common. It comes last, because it takes the rest."""
     model = body.take("model", str) or None
     stream = body.take("stream", bool, False)
     choices = body.take("n", Annotated[int, Meta(ge=1)], 1)
-    if choices * len(requests) > _MOST_CHOICES:
-        raise body.invalid("n", f"times the number of prompts may be at most {_MOST_CHOICES}")
+    candidates = max(choices, body.take("best_of", Annotated[int, Meta(ge=0)], 0))
+    count_key = "best_of" if candidates > choices else "n"
+    if candidates * len(requests) > _MOST_CHOICES:
+        raise body.invalid(count_key, f"times the number of prompts may be at most {_MOST_CHOICES}")
+    beams = None
+    if body.take("use_beam_search", bool):
+        if candidates > _WIDEST_BEAM:
+            raise body.invalid(count_key, f"may be at most {_WIDEST_BEAM} in a beam search")
+        penalty = body.take("length_penalty", Annotated[float, Meta(ge=-10, le=10)], 1.0)
+        beams = BeamSearch(width=candidates, length_penalty=penalty)
     sampling, synonyms = read_sampling(body, _SYNONYMS)
-    extra = {key: value for key, value in body.take_rest().items() if value != _NO_EFFECT.get(key)}
+    output_format, format_names = read_format(body, {"response_format": _response_format(body)})
+    shared = {
+        "sampling": sampling,
+        "output_format": output_format,
+        "echo": body.take("echo", bool),
+        "extra": {key: v for key, v in body.take_rest().items() if v != _NO_EFFECT.get(key)},
+    }
     return Call(
         model=model,
-        requests=tuple(replace(request, sampling=sampling, extra=extra) for request in requests),
+        requests=tuple(replace(request, **shared) for request in requests),
         choices=choices,
+        best_of=candidates if candidates > choices and not beams else None,
+        beam_search=beams,
         stream=stream,
         ignored=body.untaken(),
         essential=_ESSENTIAL,
-        field_names=_FIELD_NAMES | synonyms,
+        field_names={**names, **synonyms, **format_names},
     )
 
 
@@ -107,23 +131,7 @@ def _read_prompts(body: Fields) -> Sequence[str | tuple[int, ...]]:
         raise body.invalid("prompt", "must be text, token ids, or a list of either") from None
 
 
-def _read_tool_choice(body: Fields, declared: Sequence[str]) -> ToolChoice | None:
-    key = "tool_choice" if body.peek("function_call") is None else "function_call"
-    if isinstance(body.peek(key), dict):
-        choice = body.child(key)
-        if key == "tool_choice":
-            choice.take("type", Literal["function"])
-            choice = choice.child("function")
-        if (name := choice.require("name", str)) not in declared:
-            raise body.invalid(key, f"names {name!r}, which is not in `tools`")
-        return ToolChoice(mode="required", name=name)
-    mode = body.take(key, Literal["none", "auto", "required"])
-    if mode == "required" and not declared:
-        raise body.invalid(key, "requires a call, but there are no `tools`")
-    return ToolChoice(mode=mode) if mode else None
-
-
-def _read_format(body: Fields) -> OutputFormat | None:
+def _response_format(body: Fields) -> OutputFormat | None:
     fields = body.child("response_format")
     kind = fields.take("type", Literal["text", "json_object", "json_schema"], "text")
     if kind == "text":

@@ -1,0 +1,43 @@
+"""`best_of`: make more replies than were asked for, and keep the likeliest."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from shunter import ChatRequest, Echo, Event, Finish, TextDelta
+
+
+def obstacles(request: ChatRequest) -> Iterator[str]:
+    if request.tools:
+        yield "cannot be given with `tools`: a call has no logprobs to rank it by"
+
+
+def scored(request: ChatRequest) -> ChatRequest:
+    return replace(request, logprobs=request.logprobs or 0)
+
+
+def keep_best(replies: Sequence[list[Event]], count: int, *, logprobs: bool) -> list[list[Event]]:
+    """Best first, by log probability per token. The first one's usage also counts the losers."""
+    ranked = sorted(replies, key=_score, reverse=True)
+    kept, finish = ranked[:count], ranked[0][-1]
+    if isinstance(finish, Finish) and finish.usage:
+        spent = finish.usage.completion_tokens + sum(map(_length, ranked[count:]))
+        kept[0][-1] = replace(finish, usage=replace(finish.usage, completion_tokens=spent))
+    return kept if logprobs else [list(map(_without_logprobs, events)) for events in kept]
+
+
+def _score(events: Sequence[Event]) -> float:
+    deltas = (event for event in events if isinstance(event, TextDelta))
+    values = [each.logprob or 0 for delta in deltas for each in delta.logprobs]
+    return fmean(values) if values else -math.inf
+
+
+def _length(events: Sequence[Event]) -> int:
+    finish = events[-1]
+    return finish.usage.completion_tokens if isinstance(finish, Finish) and finish.usage else 0
+
+
+def _without_logprobs(event: Event) -> Event:
+    return replace(event, logprobs=()) if isinstance(event, TextDelta | Echo) else event
