@@ -1,0 +1,111 @@
+"""What a model's config does to its prompts and its replies."""
+
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from shunter import ChatRequest, Event, Finish, Image, Start, TextDelta, Unsupported
+from shunter_gateway.conversation import drop_turns, tool_history_as_text
+from shunter_gateway.shaping.cutstrings import Cutstring, Cutter
+from shunter_gateway.shaping.go_template import GoTemplate, Passage, as_prompt
+from shunter_gateway.shaping.trimming import Trimmer
+
+Events = AsyncGenerator[Event, None]
+
+# What only the model's own chat template can do.
+_BEYOND_GO = frozenset(
+    {
+        *("images", "tools", "tool_choice", "parallel_tool_calls", "tool_history", "name"),
+        *("thinking", "thinking.budget", "reasoning_history", "template_variables"),
+        *("continue_final_message", "truncate"),
+    }
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shaping:
+    """With nothing set, each method hands back what it was given."""
+
+    chat_template: GoTemplate | None = None
+    completion_template: GoTemplate | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
+    cutstrings: tuple[Cutstring, ...] = ()
+    trimspace: tuple[str, ...] = ()
+    echo: bool = False
+
+    def narrow(self, capabilities: frozenset[str]) -> frozenset[str]:
+        return capabilities - _BEYOND_GO if self.chat_template else capabilities
+
+    def completion(self, request: ChatRequest) -> ChatRequest:
+        """Put a prompt's text into `template.completion`. Token ids and gaps go as they are."""
+        template, given = self.completion_template, request.prompt
+        if not (template and given and isinstance(given.content, str)) or given.suffix is not None:
+            return request
+        # A bare {{.Input}} leaves the format, control tokens and all, to the client.
+        text = Passage(given.content, plain=template.has_text)
+        prompt = as_prompt(template.render({"Input": [text]}))
+        return replace(request, prompt=replace(prompt, add_special_tokens=given.add_special_tokens))
+
+    def chat(self, request: ChatRequest) -> ChatRequest:
+        """Make a prompt of a conversation, with `roles` and `template.chat`."""
+        if not self.chat_template or request.prompt:
+            return request
+        require_text_only(request)
+        has_system = any(message.role == "system" and message.text for message in request.messages)
+        passages = self.chat_template.render(
+            {"Input": list(self._transcript(request))[1:], "SuppressSystemPrompt": has_system}
+        )
+        return replace(request, messages=(), prompt=as_prompt(passages))
+
+    def reply(self, events: Events, request: ChatRequest) -> Events:
+        """Apply `echo`, `cutstrings` and `trimspace`. `request` is the one that was admitted."""
+        if request.output_format or not (self.echo or self.cutstrings or self.trimspace):
+            return events  # a reply that was held to a format would no longer fit it
+        return self._reply(events, request)
+
+    async def _reply(self, events: Events, request: ChatRequest) -> Events:
+        filters: list[Cutter | Trimmer] = [*map(Cutter, self.cutstrings)]
+        filters += map(Trimmer, self.trimspace)
+
+        def shaped(text: str, *, last: bool = False) -> str:
+            for each in filters:
+                text = each.feed(text, last=last)
+            return text
+
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, Finish) and (rest := shaped("", last=True)):
+                    yield TextDelta(text=rest)
+                if isinstance(event, TextDelta):
+                    event = replace(event, text=shaped(event.text))
+                yield event
+                if isinstance(event, Start) and (echo := shaped(self._echoed(request, event))):
+                    yield TextDelta(text=echo)
+
+    def _echoed(self, request: ChatRequest, start: Start) -> str:
+        if not self.echo or request.echo is not None:
+            return ""
+        kept = replace(request, messages=drop_turns(request.messages, start.dropped_turns))
+        if prompt := self.chat(kept).prompt:
+            return prompt.content if isinstance(prompt.content, str) else ""
+        return "\n".join(message.text for message in kept.messages)
+
+    def _transcript(self, request: ChatRequest) -> Iterator[Passage]:
+        for message in tool_history_as_text(request.messages):
+            yield Passage("\n", plain=False)
+            if message.text:
+                yield Passage(self.roles.get(message.role, ""), plain=False)
+                yield Passage(message.text)
+
+
+def require_text_only(request: ChatRequest) -> None:
+    parts = (part for message in request.messages for part in message.parts)
+    images = any(isinstance(part, Image) for part in parts)
+    if lost := "images" if images else "tools" if request.tools else None:
+        raise Unsupported(
+            f"A Go template cannot carry `{lost}`. Leave them out, or leave the template out so "
+            "that the model's own is used.",
+            field=lost,
+        )
