@@ -30,6 +30,10 @@ class LogLevel(enum.StrEnum):
 _CONFIG_HELP = "The config file. Default: shunter.yaml, here or in the data folder."
 _MODEL_HELP = "A hub id (org/repo or org/repo:Q4_K_M), a GGUF file, a folder or a configured name."
 _Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help=_CONFIG_HELP)]
+_ModelsDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A folder of GGUF and YAML files, in place of `models_dir`."),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,6 +57,7 @@ def serve(
         list[str] | None, typer.Argument(metavar="[MODEL]...", help=_MODEL_HELP)
     ] = None,
     config: _Config = None,
+    models_dir: _ModelsDir = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 11435,
     threads: Annotated[
@@ -68,15 +73,19 @@ def serve(
     from shunter_gateway.cli import serving, setup
 
     logs.configure(logging.getLevelNamesMapping()[log_level.upper()])
-    serving.run(setup.Setup(config, threads=threads, context=context), models or [], host, port)
+    chosen = setup.Setup(config, threads=threads, context=context, models_dir=models_dir)
+    serving.run(chosen, models or [], host, port)
 
 
 @app.command()
-def check(file: Annotated[Path | None, typer.Argument(help=_CONFIG_HELP)] = None) -> None:
+def check(
+    file: Annotated[Path | None, typer.Argument(help=_CONFIG_HELP)] = None,
+    models_dir: _ModelsDir = None,
+) -> None:
     """Check a config file and its models, loading and downloading nothing."""
     from shunter_gateway.cli import checking, setup
 
-    checking.run(setup.Setup(file))
+    checking.run(setup.Setup(file, models_dir=models_dir))
 
 
 @app.command()

@@ -1,5 +1,8 @@
 """`shunter check`."""
 
+import logging
+import sys
+
 import uvloop
 
 from shunter import Provider
@@ -7,21 +10,26 @@ from shunter_gateway.cli.setup import Setup
 from shunter_gateway.config import ConfigError, data_folder
 from shunter_gateway.hosting.loading import as_shunter_error
 from shunter_gateway.models.entries import Entry
+from shunter_gateway.models.folder import ModelsFolder
 from shunter_gateway.models.model import Model
 from shunter_gateway.models.wildcard import Wildcard
 
 
 def run(setup: Setup) -> None:
-    if not setup.file:
+    folder = setup.catalog.folder
+    if not (setup.file or folder):
         raise ConfigError(f"There is no shunter.yaml here or in {data_folder()}.")
     if problems := uvloop.run(_check(setup)):
         raise ConfigError("\nerror: ".join(map(str, problems)))
-    print(f"{setup.file} is valid.")
+    print(f"{setup.file or (folder and folder.path)} is valid.")
 
 
 async def _check(setup: Setup) -> list[ConfigError]:
     problems = []
     subjects: list[Model | Wildcard] = [*setup.catalog.configured, *setup.catalog.wildcards]
+    if folder := setup.catalog.folder:
+        problems += await _check_folder(setup, folder)
+        subjects += folder.models()
     for subject in subjects:
         entry = subject.entry
         key = "engine"
@@ -36,6 +44,19 @@ async def _check(setup: Setup) -> list[ConfigError]:
         else:
             because = f" (because {entry.reason})" if entry.reason else ""
             print(f"{entry.name}: {entry.engine}{because}, {state}")
+    return problems
+
+
+async def _check_folder(setup: Setup, folder: ModelsFolder) -> list[ConfigError]:
+    logging.getLogger("shunter.models").disabled = True  # the same is printed here
+    await folder.refresh()
+    for note in folder.survey.notes:
+        print(f"warning: {note}", file=sys.stderr)
+    problems = [ConfigError(message) for message in folder.survey.errors]
+    try:
+        setup.check_default()
+    except ConfigError as error:
+        problems.append(error)
     return problems
 
 

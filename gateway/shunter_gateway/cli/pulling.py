@@ -12,22 +12,23 @@ from shunter_gateway.models.store import Stored
 
 def run(file: Path | None, argument: str) -> None:
     with progress_bars() as report:
-        setup = Setup(file, report=report)
-        model = setup.model(argument)
-        uvloop.run(_pull_and_close(setup, model))
+        model = uvloop.run(_pull_and_close(Setup(file, report=report), argument))
     print(f"{model.entry.name} is ready. `shunter serve` offers it under that name.")
 
 
 async def pull(setup: Setup, model: Model) -> None:
     await model.prepare()
     entry = model.entry
-    if entry.name not in setup.config.models:
+    in_folder = setup.catalog.folder and model in setup.catalog.folder.models()
+    if not (entry.adapter or in_folder or entry.name in setup.config.models):
         stored = Stored(name=entry.name, engine=entry.engine, model=entry.host.spec.model)
         setup.catalog.store.add(stored)
 
 
-async def _pull_and_close(setup: Setup, model: Model) -> None:
+async def _pull_and_close(setup: Setup, argument: str) -> Model:
     try:
+        model = await setup.model(argument)
         await pull(setup, model)
+        return model
     finally:
         await setup.catalog.close()

@@ -30,12 +30,12 @@ def run(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
 
 async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
     catalog = setup.catalog
-    wanted = [setup.model(argument) for argument in arguments]
+    wanted = [await setup.model(argument) for argument in arguments]
     if not setup.file:
         catalog.discover()
-    needs_starter = not (setup.file or wanted or await catalog.models())
+    needs_starter = not (setup.file or catalog.folder or wanted or await catalog.models())
     if needs_starter:
-        wanted = [setup.model(STARTER_MODEL)]
+        wanted = [await setup.model(STARTER_MODEL)]
     for model in wanted:
         await model.describe()  # a mistake on the command line ends the command
     models = await catalog.models()
@@ -47,6 +47,8 @@ async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -
     _announce(server.local_url(listener), list(dict.fromkeys([*wanted, *models])))
     warmup = Warmup([*wanted, *(model for model in models if model.entry.config.preload)])
     tasks = [asyncio.create_task(warmup.run())]
+    if catalog.folder:
+        tasks.append(asyncio.create_task(catalog.folder.watch()))
     if needs_starter:
         print("Fetching the starter model (3.4 GB, once). Requests wait for it.\n", flush=True)
         tasks.append(asyncio.create_task(_keep_starter(setup, wanted[0])))

@@ -1,5 +1,6 @@
 """From the command line and the config file to a catalog of models."""
 
+import os
 from pathlib import Path
 
 from shunter_gateway.cli.progress import ProgressLog
@@ -19,6 +20,7 @@ class Setup:
         *,
         threads: int | None = None,
         context: int | None = None,
+        models_dir: Path | None = None,
         report: Report | None = None,
     ) -> None:
         self.file = file or find_config()
@@ -29,11 +31,16 @@ class Setup:
         base = self.file.absolute().parent if self.file else Path.cwd()
         for name, model in self.config.models.items():
             self.catalog.add(self._resolver.resolve(name, model, self._root["models"][name], base))
-        self._check_default()
+        if models_dir:
+            self._add_folder(models_dir, Path.cwd(), Setting("--models-dir"))
+        elif self.config.models_dir:
+            self._add_folder(Path(self.config.models_dir.strip()), base, self._root["models_dir"])
+        else:  # a folder's files come and go, so that only `check` insists on a default among them
+            self.check_default()
 
-    def model(self, argument: str) -> Model:
+    async def model(self, argument: str) -> Model:
         """The model that a command-line argument means. It is added if it is new."""
-        if known := self.catalog.named(argument):
+        if known := await self.catalog.local(argument):
             return known
         name, config = names.from_argument(argument)
         entry = self._resolver.resolve(name, config, Setting(""), Path.cwd())
@@ -41,10 +48,17 @@ class Setup:
             raise entry.setting.error('"*" needs an engine, so it belongs in a config file.')
         return model
 
-    def _check_default(self) -> None:
+    def check_default(self) -> None:
         default, catalog = self.config.default_model, self.catalog
-        if default and not (
-            catalog.wildcards or catalog.named(default) or catalog.matched(default)
-        ):
-            hint = suggest(default, self.config.models)
+        in_folder = catalog.folder.survey.meanings if catalog.folder else {}
+        if not default or catalog.wildcards or names.canonical(default) in in_folder:
+            return
+        if not (catalog.named(default) or catalog.matched(default)):
+            hint = suggest(default, [*self.config.models, *in_folder])
             raise self._root["default_model"].error(f"There is no model {default!r}.{hint}")
+
+    def _add_folder(self, given: Path, base: Path, setting: Setting) -> None:
+        path = Path(os.path.normpath(base / os.path.expanduser(given)))  # noqa: PTH111 (~typo)
+        if not os.path.isdir(path):  # noqa: PTH112 (Path's raises on a name that is too long)
+            raise setting.error(f"There is no folder {path}.")
+        self.catalog.add_folder(path)

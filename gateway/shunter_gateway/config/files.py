@@ -34,10 +34,10 @@ def find_config() -> Path | None:
     return next(filter(Path.is_file, candidates), None)
 
 
-def read_config(path: Path) -> Setting:
-    text = _read_text(path)
+def read_config(path: Path, *, variables: bool = True) -> Setting:
+    text = "\n".join(map(_tidy, read_text(path).split("\n")))
     try:
-        return Setting(str(path), yaml.compose(text, yaml.SafeLoader))
+        return Setting(str(path), yaml.compose(text, yaml.SafeLoader), variables=variables)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = ", ".join(filter(None, [error.context, error.problem]))
@@ -54,21 +54,24 @@ def read_config(path: Path) -> Setting:
         raise ConfigError(f"{path}: This file is nested too deeply.") from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """The same text, whichever system's editor saved it."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}.") from None
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        lines = data.decode(encoding).split("\n")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: This is not UTF-8. Save the file as UTF-8.") from None
-    return "\n".join(_plain_indent(line).rstrip(" \t\r") for line in lines)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _plain_indent(line: str) -> str:
+def _tidy(line: str) -> str:
     """Text pasted from a web page is often indented with no-break spaces."""
+    if "\t" in line[len(line.rstrip(" \t")) :]:  # PyYAML refuses it; spaces may be a template's
+        line = line.rstrip(" \t")
     content = line.lstrip(" \xa0")
     return " " * (len(line) - len(content)) + content

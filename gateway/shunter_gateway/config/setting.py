@@ -6,7 +6,8 @@ forget line numbers. So values are built from its nodes, with the schema in hand
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -31,10 +32,21 @@ class Setting:
     node: yaml.Node | None = None
     keys: tuple[str, ...] = ()
     line: int | None = None
+    variables: bool = True
+    """Whether `${NAME}` stands for an environment variable."""
 
     def __getitem__(self, key: str) -> "Setting":
         """A key of this mapping. An absent one is blamed on the mapping's own line."""
-        return self._children().get(key) or Setting(self.file, None, (*self.keys, key), self.line)
+        return self.children().get(key) or self._at(None, self.line, key)
+
+    def only(self, keys: Collection[str]) -> "Setting":
+        """This mapping, less any other keys."""
+        pairs = [
+            (yaml.ScalarNode(_TAG + "str", key, _mark(child.line)), child.node)
+            for key, child in self.children().items()
+            if key in keys
+        ]
+        return replace(self, node=yaml.MappingNode(_TAG + "map", pairs))
 
     def error(self, problem: str) -> ConfigError:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -50,9 +62,9 @@ class Setting:
             return self._read_struct(origin)
         if origin is dict:
             item = arguments[1] if arguments else Any
-            value = {key: child.read(item) for key, child in self._children().items()}
+            value = {key: child.read(item) for key, child in self.children().items()}
         elif origin in _SEQUENCES:
-            value = [item.read(arguments[0] if arguments else Any) for item in self._items()]
+            value = [item.read(arguments[0] if arguments else Any) for item in self.items()]
         elif origin is Literal and isinstance(arguments[0], str):
             value = self._read_choice(arguments)
         else:
@@ -64,7 +76,7 @@ class Setting:
             raise self.error(f"{error}{got}.".replace(" | null`", "`")) from None
 
     @property
-    def _is_empty(self) -> bool:
+    def is_empty(self) -> bool:
         return self.node is None or self.node.tag == _TAG + "null"
 
     def _choose(self, kind: Any) -> Any:
@@ -85,10 +97,10 @@ class Setting:
     def _read_struct(self, struct: type[msgspec.Struct]) -> msgspec.Struct:
         fields = {field.encode_name: field for field in msgspec.structs.fields(struct)}
         values = {}
-        for key, child in self._children().items():
+        for key, child in self.children().items():
             if key not in fields:
                 raise child.error("There is no such key." + suggest(key, fields))
-            if not child._is_empty:
+            if not child.is_empty:
                 values[fields[key].name] = child.read(fields[key].type)
         for key, field in fields.items():
             if field.required and field.name not in values:
@@ -108,7 +120,7 @@ class Setting:
     def _read_scalar(self, *, as_text: bool) -> Any:
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("Expected a single value here.")
-        text = _VARIABLE.sub(self._expand, self.node.value)
+        text = _VARIABLE.sub(self._expand, self.node.value) if self.variables else self.node.value
         if as_text or self.node.style:
             return text
         loader = yaml.SafeLoader("")
@@ -128,17 +140,17 @@ class Setting:
             raise self.error(f"The environment variable {name} is not set.")
         return os.environ.get(name) or default or ""
 
-    def _items(self) -> list["Setting"]:
+    def items(self) -> list["Setting"]:
         """The members of a list. A lone value counts as a list of one."""
         if not isinstance(self.node, yaml.SequenceNode):
-            return [] if self._is_empty else [self]
+            return [] if self.is_empty else [self]
         return [
-            Setting(self.file, node, (*self.keys, str(index)), node.start_mark.line + 1)
+            self._at(node, node.start_mark.line + 1, str(index))
             for index, node in enumerate(self.node.value)
         ]
 
-    def _children(self, depth: int = 0) -> dict[str, "Setting"]:
-        if self._is_empty:
+    def children(self, depth: int = 0) -> dict[str, "Setting"]:
+        if self.is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode) or depth > _DEEPEST:
             raise self.error("Expected lines of `key: value` here.")
@@ -148,16 +160,21 @@ class Setting:
             line = key_node.start_mark.line + 1
             if key_node.tag == _TAG + "merge":
                 for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-                    merged = (
-                        Setting(self.file, source, self.keys, line)._children(depth + 1) | merged
-                    )
+                    merged = self._at(source, line).children(depth + 1) | merged
                 continue
-            key = Setting(self.file, key_node, self.keys, line)._read_scalar(as_text=True).strip()
-            child = Setting(self.file, node, (*self.keys, key), line)
+            key = self._at(key_node, line)._read_scalar(as_text=True).strip()
+            child = self._at(node, line, key)
             if key in own:
                 raise child.error(f"This key is given twice: it is also on line {own[key].line}.")
             own[key] = child
         return merged | own
+
+    def _at(self, node: yaml.Node | None, line: int | None, *keys: str) -> "Setting":
+        return replace(self, node=node, keys=(*self.keys, *keys), line=line)
+
+
+def _mark(line: int | None) -> yaml.Mark:
+    return yaml.Mark("", 0, (line or 1) - 1, 0, None, 0)
 
 
 def _node_type(kind: Any) -> type[yaml.Node]:

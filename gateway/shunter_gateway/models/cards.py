@@ -39,9 +39,11 @@ async def card_of(model: Model) -> ModelCard:
 
 async def digest_of(model: Model, card: ModelCard, digests: Digests) -> str:
     """Clients need 64 hex digits. With no weights to hash, the model's reference is hashed."""
-    if card.info.digest:
-        return card.info.digest
-    if card.info.files:
-        return await digests.of(card.info.files)
-    reference = f"{model.entry.engine}\n{model.entry.host.spec.model}"
+    entry, info = model.entry, card.info
+    weights = info.digest or (await digests.of(info.files) if info.files else None)
+    if weights and not entry.adapter:
+        return weights
+    reference = weights or f"{entry.engine}\n{entry.host.spec.model}"
+    if entry.adapter:
+        reference += f"\n{entry.host.spec.adapters[entry.adapter]}"
     return hashlib.sha256(reference.encode()).hexdigest()

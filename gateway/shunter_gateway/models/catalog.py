@@ -11,6 +11,7 @@ from shunter import NotFound
 from shunter_gateway.config import ConfigError, ModelConfig, Setting
 from shunter_gateway.models import names
 from shunter_gateway.models.entries import EVERY_MODEL, Entry, Resolver
+from shunter_gateway.models.folder import ModelsFolder
 from shunter_gateway.models.model import Model, Report
 from shunter_gateway.models.store import Store, Stored
 from shunter_gateway.models.wildcard import Wildcard
@@ -22,13 +23,14 @@ _LONGEST_NAME = 1024
 
 
 class Catalog:
-    """A name is tried as: a configured name, an alias, a stored model, an offered one, a glob."""
+    """A name is tried as: configured, an alias, stored, in the folder, offered, a glob."""
 
     def __init__(self, resolver: Resolver, report: Report, default: str | None = None) -> None:
         self.default = default
         self.store = Store(resolver.home)
         self.configured: list[Model] = []
         self.wildcards: list[Wildcard] = []
+        self.folder: ModelsFolder | None = None
         self.resolver = resolver
         self._report = report
         self._by_name: dict[str, Model] = {}
@@ -39,8 +41,10 @@ class Catalog:
 
     def add(self, entry: Entry) -> Model | None:
         if entry.host.spec.model == EVERY_MODEL:
-            if entry.config.aliases or entry.config.preload:
-                raise entry.setting.error('`aliases` and `preload` need one model, and not "*".')
+            if entry.config.aliases or entry.config.preload or entry.config.adapters:
+                raise entry.setting.error(
+                    '`adapters`, `aliases` and `preload` need one model, and not "*".'
+                )
             self.wildcards.append(Wildcard(entry, self._offered))
             return None
         model = Model(entry, self._report)
@@ -51,7 +55,14 @@ class Catalog:
             else:
                 _register(self._by_alias, alias, model, entry.setting["aliases"])
         self.configured.append(model)
+        for name in entry.config.adapters:
+            adapted = model.with_adapter(name)
+            _register(self._by_name, name, adapted, entry.setting["adapters"][name])
+            self.configured.append(adapted)
         return model
+
+    def add_folder(self, path: Path) -> None:
+        self.folder = ModelsFolder(path, self.resolver, self._report)
 
     def discover(self) -> None:
         """Offer what each engine finds by itself, such as the models of a running Ollama."""
@@ -71,6 +82,13 @@ class Catalog:
         stored = self.store.get(name)
         return self._stored(stored) if stored else None
 
+    async def local(self, name: str) -> Model | None:
+        """A configured or stored model, or one in the models folder. This asks no server."""
+        if (model := self.named(name)) or not self.folder:
+            return model
+        await self.folder.refresh()
+        return self.folder.get(name)
+
     def matched(self, name: str) -> Model | None:
         return next((model for glob, model in self._patterns if names.matches(glob, name)), None)
 
@@ -81,7 +99,7 @@ class Catalog:
             raise NotFound("There are no models. Add one with `shunter pull`.", field="model")
         name = name[:_LONGEST_NAME]
         for max_age in (_LISTING_AGE, 0):  # the second time, for a model that has just appeared
-            if model := self.named(name) or await self._unnamed(name, max_age):
+            if model := await self.local(name) or await self._unnamed(name, max_age):
                 return model
         for wildcard in self.wildcards:
             if wildcard.failure:  # it may well have this model
@@ -93,13 +111,16 @@ class Catalog:
         stored = filter(None, map(self._stored, self.store.all()))
         offered = [model for each in await self._refreshed(max_age) for model in each.models()]
         listed: dict[str, Model] = {}
-        for model in (*stored, *offered):
+        if self.folder:
+            await self.folder.refresh()
+        for model in (*stored, *(self.folder.models() if self.folder else ()), *offered):
             listed.setdefault(names.canonical(model.entry.name), model)
         taken = self._by_name.keys() | self._by_alias.keys()
         return self.configured + [model for key, model in listed.items() if key not in taken]
 
     async def close(self) -> None:
-        await asyncio.gather(*(each.close() for each in (*self.configured, *self._made.values())))
+        owned = (*self.configured, *self._made.values(), self.folder)
+        await asyncio.gather(*(each.close() for each in owned if each))
 
     async def _unnamed(self, name: str, max_age: float) -> Model | None:
         offered = (wildcard.get(name) for wildcard in await self._refreshed(max_age))

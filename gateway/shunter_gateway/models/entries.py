@@ -15,7 +15,9 @@ from shunter import ModelSpec, NotFound, Sampling
 from shunter_gateway import capabilities
 from shunter_gateway.config import ModelConfig, Setting
 from shunter_gateway.hosting.host import Host
+from shunter_gateway.models.prompts import read_shaping, read_style
 from shunter_gateway.plugins import Plugin, Registry
+from shunter_gateway.shaping import Shaping
 from shunter_gateway.spelling import suggest
 
 EVERY_MODEL = "*"
@@ -30,6 +32,9 @@ class Entry:
     """Why `engine: auto` chose this engine."""
     setting: Setting
     """Where to point when something is wrong with it."""
+    shaping: Shaping
+    adapter: str | None = None
+    """The LoRA adapter that this name stands for, on the weights of `host`."""
 
     @property
     def engine(self) -> str:
@@ -39,8 +44,10 @@ class Entry:
         declared = capabilities.with_prompting(declared, template, self.host.style)
         override = self.config.capabilities
         if isinstance(override, dict):
-            return frozenset(n for n in {*declared, *override} if override.get(n, True))
-        return declared if override is None else frozenset(override)
+            declared = frozenset(n for n in {*declared, *override} if override.get(n, True))
+        elif override is not None:
+            declared = frozenset(override)
+        return self.shaping.narrow(declared)
 
 
 @dataclass(frozen=True)
@@ -58,15 +65,18 @@ class Resolver:
         _check_capabilities(config, setting["capabilities"])
         spec = ModelSpec(
             model=model,
-            options=self._read_options(plugin, setting["options"]),
+            options=self._read_options(plugin, config, setting["options"]),
             context=self.context or config.context,
+            adapters={key: _located(file, base) for key, file in config.adapters.items()},
             config_dir=base,
             folder=self._folder(plugin.name, model, base),
         )
         python = config.python and _find_python(config.python, setting["python"], base)
         placement = "process" if python else config.placement or plugin.provider.placement(spec)
-        host = Host(name, plugin, spec, placement, python, capabilities.PromptStyle())
-        return Entry(name, config, host, reason, setting)
+        host = Host(name, plugin, spec, placement, python, read_style(config, setting, base))
+        defaults = layered(config.defaults, Sampling(stop=config.stopwords))
+        shaping = read_shaping(config, setting, base)
+        return Entry(name, replace(config, defaults=defaults), host, reason, setting, shaping)
 
     def _choose_engine(
         self, engine: str, model: str, setting: Setting, base: Path
@@ -86,8 +96,11 @@ class Resolver:
         fit, plugin = max(bids, key=lambda bid: bid[0].score)
         return plugin, fit.reason
 
-    def _read_options(self, plugin: Plugin, setting: Setting) -> Any:
-        options = setting.read(plugin.provider.Options)
+    def _read_options(self, plugin: Plugin, config: ModelConfig, setting: Setting) -> Any:
+        if config.options and setting.is_empty:  # they were translated from another format
+            options = msgspec.convert(config.options, plugin.provider.Options)
+        else:
+            options = setting.read(plugin.provider.Options)
         if self.threads and isinstance(options, msgspec.Struct) and hasattr(options, "threads"):
             return replace(options, threads=self.threads)
         return options
@@ -121,6 +134,12 @@ def _check_capabilities(config: ModelConfig, setting: Setting) -> None:
     for name in config.capabilities or ():
         if name not in capabilities.KNOWN and not name.startswith(capabilities.EXTRA):
             raise setting.error(f"{name!r} is no capability." + suggest(name, capabilities.KNOWN))
+
+
+def _located(file: str, base: Path) -> str:
+    """What is no path may be a hub id, which is for the engine to say."""
+    path = base / os.path.expanduser(file.strip())  # noqa: PTH111 (Path's raises on ~typo)
+    return str(path) if os.path.exists(path) else file.strip()  # noqa: PTH110
 
 
 def _find_python(python: str, setting: Setting, base: Path) -> str:

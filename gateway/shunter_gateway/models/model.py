@@ -1,143 +1,112 @@
-"""One model's life: described, prepared, loaded on first use, and unloaded when it expires."""
+"""What a name means: an instance of an engine, with an adapter and a template put before it."""
 
-import asyncio
 import contextlib
-import hashlib
-import logging
-import math
-import time
-from collections.abc import AsyncIterator, Callable
+import dataclasses
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
-from shunter import Busy, Engine, EngineFailure, ModelInfo, Progress
-from shunter_gateway import version
-from shunter_gateway.hosting.host import is_alive
+from shunter import (
+    ChatRequest,
+    Embeddings,
+    EmbedRequest,
+    Engine,
+    Event,
+    ModelInfo,
+    RerankRequest,
+    Scores,
+    Tokenized,
+    Unsupported,
+)
 from shunter_gateway.models.entries import Entry
-from shunter_gateway.models.shared_task import SharedTask
+from shunter_gateway.models.instance import Instance, Report
 
-Report = Callable[[str, Progress], None]
-_log = logging.getLogger("shunter.models")
+__all__ = ["Model", "Report"]
 
 
 class Model:
-    def __init__(self, entry: Entry, report: Report) -> None:
+    def __init__(self, entry: Entry, report: Report, base: "Model | None" = None) -> None:
         self.entry = entry
-        self.fingerprint: str | None = None
-        """Changes with whatever could change the replies to a seeded request."""
         self._report = report
-        self._preparing = SharedTask(self._prepare)
-        self._loading = SharedTask(self._load)
-        self._unloading = SharedTask(self._unload)
-        self._engine: Engine | None = None
-        self._info: ModelInfo | None = None
-        self._leases = 0
-        self._keep_alive = math.inf
-        self._expiry: asyncio.TimerHandle | None = None
-        self._closed = False
+        self._instance: Instance = base._instance if base else Instance(entry, report)
+
+    def with_adapter(self, name: str) -> "Model":
+        entry = dataclasses.replace(self.entry, name=name, adapter=name)
+        return Model(entry, self._report, base=self)
 
     @property
     def loaded(self) -> bool:
-        return self._engine is not None and is_alive(self._engine)
+        return self._instance.loaded
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Changes with whatever could change the replies to a seeded request."""
+        return self._instance.fingerprint
 
     async def describe(self) -> ModelInfo:
         """Quick: it loads nothing. While the model is loaded, this is what was loaded."""
-        if self.loaded and self._info:
-            return self._info
-        host = self.entry.host
-        host.require_available()
-        info = await host.plugin.provider.describe(host.spec)
-        capabilities = self.entry.capabilities(info.capabilities, info.chat_template)
-        return replace(info, capabilities=capabilities)
+        return self._own(await self._instance.describe())
 
     async def prepare(self) -> ModelInfo:
         """Download or convert, if that is still to do, and describe the result."""
-        return self._info if self.loaded and self._info else await self._preparing.result()
+        return self._own(await self._instance.prepare())
 
-    async def load(self) -> Engine:
-        return self._engine if self._engine and self.loaded else await self._loading.result()
+    async def load(self) -> None:
+        await self._instance.load()
 
     @contextlib.asynccontextmanager
     async def lease(self, keep_alive: float | None = None) -> AsyncIterator[Engine]:
         """The loaded engine, which is not unloaded while any lease is held."""
-        self._leases += 1
-        self._keep_alive = math.inf if keep_alive is None else keep_alive
-        self._cancel_expiry()
-        try:
-            yield await self.load()
-        finally:
-            self._leases -= 1
-            self._plan_expiry()
+        async with self._instance.lease(keep_alive) as engine:
+            yield _Dressed(engine, self.entry)
 
     async def expire(self) -> None:
         """Unload now or, if the model is busy, once it is idle."""
-        self._keep_alive = 0
-        if self._may_unload:
-            await self._unloading.result()
+        await self._instance.expire()
+
+    def retire(self) -> None:
+        """No name means this model any more. The requests that have found it are still served."""
+        self._instance.retire()
 
     async def close(self) -> None:
-        self._closed = True
-        self._cancel_expiry()
-        await self._loading.cancel()
-        await self._preparing.cancel()
-        await self._unloading.result()
-        await self._close_engine()
+        await self._instance.close()
 
-    @property
-    def _may_unload(self) -> bool:
-        return not (self._leases or self._loading.running or self.entry.config.preload)
-
-    async def _prepare(self) -> ModelInfo:
-        self._require_open()
-        info = await self.describe()
-        if not info.prepared:
-            await self.entry.host.prepare(lambda step: self._report(self.entry.name, step))
-            if not (info := await self.describe()).prepared:
-                raise EngineFailure(f"{self.entry.name} is still not ready after preparing it.")
+    def _own(self, info: ModelInfo) -> ModelInfo:
+        entry = self.entry
+        for key, need, is_set in (
+            ("adapters", "adapter", entry.adapter),
+            ("template.chat", "prompt", entry.shaping.chat_template and info.generates),
+        ):
+            if is_set and info.prepared and need not in info.capabilities:
+                raise Unsupported(
+                    f"The model {entry.name!r} comes with `{key}`, but its engine ({entry.engine}) "
+                    f"lacks the capability `{need}`. Remove the key, or use another engine."
+                )
+        if entry.adapter:  # these requests cannot name one, and would get the base model's answer
+            return replace(info, capabilities=info.capabilities - {"embed", "rerank"})
         return info
 
-    async def _load(self) -> Engine:
-        await self._unloading.result()  # one copy at a time: the old one's memory is needed
-        await self._close_engine()
-        info, began = await self.prepare(), time.perf_counter()
-        self._require_open()
-        self._engine = await self.entry.host.load()
-        self._info, self.fingerprint = info, _fingerprint(self.entry, info)
-        _log.info("Loaded %s in %.1f s.", self.entry.name, time.perf_counter() - began)
-        asyncio.get_running_loop().call_soon(self._plan_expiry)  # its requests may all have left
-        return self._engine
 
-    async def _unload(self) -> None:
-        if self._may_unload:
-            await self._close_engine()
+class _Dressed(Engine):
+    """Gives each request the model's adapter and its Go template, whichever route it came by."""
 
-    async def _close_engine(self) -> None:
-        engine, self._engine = self._engine, None
-        if engine is not None:
-            try:
-                await engine.close()
-            except Exception:
-                _log.exception("Closing %s failed", self.entry.name)
-            _log.info("Unloaded %s.", self.entry.name)
+    def __init__(self, engine: Engine, entry: Entry) -> None:
+        self._engine = engine
+        self._entry = entry
 
-    def _plan_expiry(self) -> None:
-        self._cancel_expiry()
-        if self._may_unload and self._keep_alive < math.inf and not self._closed:
-            loop = asyncio.get_running_loop()
-            self._expiry = loop.call_later(self._keep_alive, self._unloading.start)
+    def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
+        if self._entry.adapter:
+            request = replace(request, adapter=self._entry.adapter)
+        return self._engine.generate(self._entry.shaping.chat(request))
 
-    def _cancel_expiry(self) -> None:
-        if self._expiry:
-            self._expiry.cancel()
+    async def tokenize(self, request: ChatRequest) -> Tokenized:
+        return await self._engine.tokenize(self._entry.shaping.chat(request))
 
-    def _require_open(self) -> None:
-        if self._closed:
-            raise Busy("Shunter is shutting down.")
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        return await self._engine.detokenize(tokens)
 
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        return await self._engine.embed(request)
 
-def _fingerprint(entry: Entry, info: ModelInfo) -> str:
-    spec = entry.host.spec
-    files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in info.files]
-    facts = (version(), entry.engine, spec.model, spec.options, entry.config.defaults)
-    text = repr((facts, info.context, info.runtime, info.digest, files))
-    return "fp_" + hashlib.sha256(text.encode()).hexdigest()[:10]
+    async def rerank(self, request: RerankRequest) -> Scores:
+        return await self._engine.rerank(request)

@@ -23,11 +23,14 @@ def matches(pattern: str, name: str) -> bool:
     return fnmatch.fnmatchcase(canonical(name), canonical(pattern))
 
 
+def of_file(path: Path) -> str:
+    return _GGUF_ENDING.sub("", path.name) or path.name
+
+
 def from_argument(argument: str) -> tuple[str, ModelConfig]:
     """Name a model that was given on the command line: a file by its stem, others as typed."""
     path = Path(os.path.expanduser(argument))  # noqa: PTH111 (Path's raises on ~typo)
     if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
         return argument, ModelConfig(model=argument)
     path = Path(os.path.normpath(path.absolute()))
-    name = _GGUF_ENDING.sub("", path.name) or path.name
-    return name, ModelConfig(model=str(path), aliases=(argument,))
+    return of_file(path), ModelConfig(model=str(path), aliases=(argument,))

@@ -1,0 +1,88 @@
+"""Keeping the models on offer in step with the folder."""
+
+import asyncio
+import logging
+import weakref
+from pathlib import Path
+
+from shunter import NotFound
+from shunter_gateway.models import names
+from shunter_gateway.models.entries import Resolver
+from shunter_gateway.models.folder import files
+from shunter_gateway.models.folder.survey import Survey
+from shunter_gateway.models.model import Model, Report
+
+_log = logging.getLogger("shunter.models")
+_WATCH_SECONDS = 2
+
+
+class ModelsFolder:
+    """It looks at the files for each request, as change events miss network and Docker mounts."""
+
+    def __init__(self, path: Path, resolver: Resolver, report: Report) -> None:
+        self.path = path
+        self.survey = Survey(resolver, report)
+        self._resolver = resolver
+        self._report = report
+        self._state: files.State | None = None
+        self._current: dict[Model, Model] = {}  # for each model found, the equal one that serves
+        self._retired = weakref.WeakSet[Model]()
+        self._refreshing = asyncio.Lock()
+
+    def models(self) -> list[Model]:
+        return list(self._current.values())
+
+    def get(self, name: str) -> Model | None:
+        meaning = self.survey.meanings.get(names.canonical(name))
+        if isinstance(meaning, str):
+            raise NotFound(f"The model {name!r} cannot be served. {meaning}", field="model")
+        return self._current[meaning.model] if meaning else None
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            survey = Survey(self._resolver, self._report)
+            listing, state = await asyncio.to_thread(self._look, survey)
+            if state != self._state:
+                await survey.take(listing, self.survey.names)
+                self._adopt(survey)
+                watched = [*listing, self.path, *survey.state]
+                # The older facts win, so that a change during the survey leads to another.
+                facts = survey.state | state
+                self._state = {file: facts[file] for file in watched}
+
+    async def watch(self) -> None:
+        """Frees a removed model's memory and logs a fault, even while no request comes."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            await self.refresh()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(model.close() for model in (*self.models(), *self._retired)))
+
+    def _look(self, survey: Survey) -> tuple[list[Path], files.State]:
+        try:
+            listing = files.listing(self.path)
+        except OSError as error:
+            listing = []
+            survey.errors.append(f"{self.path}: {error.strerror}.")
+        return listing, files.state_of([*listing, self.path, *self.survey.state])
+
+    def _adopt(self, survey: Survey) -> None:
+        old, before = self.survey, self._current
+        serving = {each.model.entry.name: each for each in old.found}
+        self.survey, self._current = survey, {}
+        for model, identity in survey.found:
+            twin = serving.get(model.entry.name)
+            self._current[model] = (
+                before[twin.model] if twin and twin.identity == identity else model
+            )
+        for model in {*before.values()} - {*self._current.values()}:
+            model.retire()
+            self._retired.add(model)
+        for level, now, known in (
+            (logging.ERROR, survey.errors, old.errors),
+            (logging.WARNING, survey.notes, old.notes),
+        ):
+            for message in now:
+                if message not in known:
+                    _log.log(level, "%s", message)
