@@ -38,6 +38,8 @@ class Call(Struct, frozen=True, kw_only=True):
     beam_search: BeamSearch | None = None
     template: str | None = None
     """A Go template, in place of the model's own."""
+    raw: bool = False
+    """Not even a template that the config gives the model is to be applied."""
     stream: bool = False
     keep_alive: float | None = None
     """Seconds for which the model is to stay loaded once it is idle."""

@@ -58,7 +58,7 @@ async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -
             task.cancel()
         await catalog.close()
 
-    routes = Routes(catalog, warmup, strict=setup.config.strict).table()
+    routes = Routes(catalog, warmup, setup.config).table()
     await server.serve(create_app(routes, setup.config, host), listener, stop)
 
 

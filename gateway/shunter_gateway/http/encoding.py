@@ -11,12 +11,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from shunter import Embeddings, EmbedRequest, EngineFailure, ModelInfo, Scores, Unsupported
-from shunter_gateway.http.requests import disconnection, is_strict, read_body
+from shunter_gateway.http.requests import disconnection, is_strict, model_name, read_body
 from shunter_gateway.http.responses import (
     error_response,
-    header_text,
     ignored_header,
     json_response,
+    model_headers,
     reportable,
 )
 from shunter_gateway.models.catalog import Catalog
@@ -31,7 +31,8 @@ def encoding_route(
 ) -> Callable[[Request], Awaitable[Response]]:
     async def answer(request: Request) -> Response:
         encoding = await asyncio.to_thread(decode, await read_body(request))
-        model = await catalog.find(encoding.call.model)
+        name = await model_name(request, catalog, encoding.call.model)
+        encoding.call, model = replace(encoding.call, model=name), await catalog.find(name)
         notes: list[str] = request.state.notes
         notes.append(f"model {model.entry.name}")
         work = asyncio.create_task(_respond(request, encoding, model, is_strict(request, strict)))
@@ -57,10 +58,7 @@ async def _respond(
     received, began = time.time(), time.perf_counter()
     pinned = call.keep_alive is not None and entry.config.preload
     ignored = (*call.ignored, *(["keep_alive"] if pinned else []))
-    headers = ignored_header(ignored) | {
-        "x-shunter-model": header_text(entry.name),
-        "x-shunter-engine": header_text(entry.engine),
-    }
+    headers = ignored_header(ignored) | model_headers(entry)
     try:
         if strict:
             refuse_in_strict_mode(ignored)

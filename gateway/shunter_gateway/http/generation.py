@@ -12,9 +12,9 @@ from shunter import Event, ShunterError
 from shunter_gateway.http.requests import disconnection
 from shunter_gateway.http.responses import (
     error_response,
-    header_text,
     ignored_header,
     json_response,
+    model_headers,
     reportable,
 )
 from shunter_gateway.pipeline import Generation
@@ -27,10 +27,10 @@ HEARTBEAT_SECONDS = 20.0
 class GenerationResponse(Response):
     """Headers wait for the first event, so that an error before it gets a real status."""
 
-    def __init__(self, exchange: Exchange, generation: Generation) -> None:
+    def __init__(self, exchange: Exchange, generation: Generation, name: str | None) -> None:
         self._exchange = exchange
         self._generation = generation
-        self._model = exchange.call.model or generation.model.entry.name
+        self._model = name or generation.model.entry.name
         self._reply_id = secrets.token_hex(12)
         self._received = time.time()
         self._began = self._last_write = time.perf_counter()
@@ -111,10 +111,7 @@ class GenerationResponse(Response):
 
     def _head(self) -> dict[str, str]:
         generation = self._generation
-        headers = ignored_header(generation.ignored) | {
-            "x-shunter-model": header_text(generation.model.entry.name),
-            "x-shunter-engine": header_text(generation.model.entry.engine),
-        }
+        headers = ignored_header(generation.ignored) | model_headers(generation.model.entry)
         if generation.dropped_turns:
             headers["x-shunter-truncated"] = str(generation.dropped_turns)
         return headers

@@ -1,10 +1,13 @@
 """Reading a request's body and headers."""
 
+from contextlib import suppress
+
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive
 
 from shunter import InvalidRequest
+from shunter_gateway.models.catalog import Catalog
 
 LARGEST_BODY = 64 * 2**20
 
@@ -28,6 +31,15 @@ async def disconnection(receive: Receive) -> None:
     """Once the body has been read, this returns when the client leaves."""
     while (await receive())["type"] != "http.disconnect":
         pass
+
+
+async def model_name(request: Request, catalog: Catalog, in_body: str | None) -> str | None:
+    """A bearer token that is a model's name selects it. No pattern matches an SDK's placeholder."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    with suppress(UnicodeError):
+        token = token.encode("latin-1").decode()  # as which headers are read
+    token = token.strip()
+    return token if scheme.lower() == "bearer" and token and await catalog.local(token) else in_body
 
 
 def is_strict(request: Request, by_config: bool) -> bool:

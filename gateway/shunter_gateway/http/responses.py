@@ -8,6 +8,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 
 from shunter import ShunterError
+from shunter_gateway.models.entries import Entry
 from shunter_protocols import ollama, openai
 from shunter_protocols.wire import dump
 
@@ -51,6 +52,13 @@ def reportable(error: Exception) -> ShunterError:
 def header_text(text: str) -> str:
     """Percent-encoded where need be, so that a name stays one harmless value."""
     return quote(text[:200], safe=_SAFE, errors="replace")
+
+
+def model_headers(entry: Entry) -> dict[str, str]:
+    return {
+        "x-shunter-model": header_text(entry.name),
+        "x-shunter-engine": header_text(entry.engine),
+    }
 
 
 def ignored_header(names: Iterable[str]) -> dict[str, str]:

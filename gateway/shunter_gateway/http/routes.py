@@ -9,10 +9,12 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from shunter_gateway.config import Config
 from shunter_gateway.http.encoding import encoding_route
 from shunter_gateway.http.generation import GenerationResponse
-from shunter_gateway.http.requests import is_strict, read_body
+from shunter_gateway.http.requests import is_strict, model_name, read_body
 from shunter_gateway.http.responses import ignored_header, json_response
+from shunter_gateway.http.tokenizing import Tokenizing
 from shunter_gateway.models.cards import card_of, digest_of
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.digests import Digests
@@ -26,14 +28,16 @@ _QUICK_BODY = 2**18  # bytes; decoding more would hold up every stream
 
 
 class Routes:
-    def __init__(self, catalog: Catalog, warmup: Warmup, *, strict: bool) -> None:
+    def __init__(self, catalog: Catalog, warmup: Warmup, config: Config) -> None:
         self._catalog = catalog
         self._warmup = warmup
-        self._strict = strict
+        self._strict = config.strict
+        self._image_links = config.image_links
         self._digests = Digests(catalog.resolver.home)
 
     def table(self) -> list[Route]:
         encode = partial(encoding_route, catalog=self._catalog, strict=self._strict)
+        tokenizing = Tokenizing(self._catalog, strict=self._strict)
         return [
             Route("/health", self._health),
             Route("/ready", self._ready),
@@ -44,6 +48,9 @@ class Routes:
             Route("/v1/rerank", encode(openai.Rerank), methods=["POST"]),
             Route("/v1/models", self._list_models),
             Route("/v1/models/{name:path}", self._get_model),
+            # vLLM and llama-server
+            Route("/tokenize", tokenizing.tokenize, methods=["POST"]),
+            Route("/detokenize", tokenizing.detokenize, methods=["POST"]),
             # Ollama
             Route("/", self._banner),
             Route("/api/version", self._version),
@@ -60,9 +67,14 @@ class Routes:
             body = await read_body(request)
             quick = len(body) <= _QUICK_BODY
             exchange = decode(body) if quick else await asyncio.to_thread(decode, body)
-            model = await self._catalog.find(exchange.call.model)
-            strict = is_strict(request, self._strict)
-            return GenerationResponse(exchange, Generation(exchange.call, model, strict=strict))
+            name = await model_name(request, self._catalog, exchange.call.model)
+            generation = Generation(
+                exchange.call,
+                await self._catalog.find(name),
+                strict=is_strict(request, self._strict),
+                image_links=self._image_links,
+            )
+            return GenerationResponse(exchange, generation, name)
 
         return answer
 

@@ -10,8 +10,8 @@ from shunter_gateway.capabilities import EXTRA
 from shunter_gateway.models.entries import Entry, layered
 from shunter_gateway.pipeline import beams, best_of
 from shunter_gateway.pipeline.fates import Fate, decide
-from shunter_gateway.pipeline.links import refuse_links
 from shunter_gateway.pipeline.needs import needs, without, without_idle_fields
+from shunter_gateway.shaping import with_ollama_template
 from shunter_protocols.exchange import Call
 
 _MOST_EXTRA_FIELDS = 256
@@ -31,6 +31,8 @@ class Admitted(NamedTuple):
     """With every default applied, and nothing taken out."""
     fates: dict[str, Fate]
     capabilities: frozenset[str]
+    echo: str | None
+    """What to put before the reply, where the engine is not asked for it."""
 
     def emulates(self, need: str) -> bool:
         return self.fates.get(need) is Fate.EMULATED
@@ -43,40 +45,54 @@ class Admitted(NamedTuple):
 def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admitted:
     if len(asked.extra) > _MOST_EXTRA_FIELDS:
         raise InvalidRequest(f"The request has more than {_MOST_EXTRA_FIELDS} unknown fields.")
-    refuse_links(asked)
-    if call.template:
-        raise refusal("template", call, entry)
+    if not info.generates:
+        raise Unsupported(
+            f"The model {entry.name!r} only embeds or reranks. Use a model that writes text.",
+            field="model",
+        )
     capabilities = info.capabilities
-    request = whole = without_idle_fields(_resolve(asked, entry, info), capabilities)
+    whole = without_idle_fields(_resolve(_templated(asked, call, entry), entry, info), capabilities)
     fates = {need: decide(need, capabilities, call) for need in needs(whole, call)}
     if info.context and (whole.context or 0) > info.context:
         fates["context"] = Fate.IGNORED
     if whole.tools and "stop" in fates:  # an engine's own would also cut a call's arguments
         fates["stop"] = Fate.EMULATED
     if refused := next((need for need in fates if fates[need] is Fate.REFUSED), None):
-        raise refusal(refused, call, entry)
+        raise _refusal(refused, call, entry)
     if call.beam_search:
         _exclude(beams.obstacles(whole, call, fates, capabilities), "beam_search", call)
         fates |= dict.fromkeys(beams.unused(asked), Fate.IGNORED)
     if call.best_of:
         _exclude(best_of.obstacles(whole), "best_of", call)
+    request = replace(whole, echo=whole.echo or None)
     for need, fate in fates.items():
         if fate is not Fate.NATIVE:
             request = without(request, need)
-    return Admitted(request, whole, fates, capabilities)
+    echo = _last_input(asked) if "text_echo" in fates else None
+    return Admitted(request, whole, fates, capabilities, echo)
 
 
 def client_name(need: str, call: Call) -> str:
     return call.field_names.get(need) or need.removeprefix(EXTRA)
 
 
-def refusal(need: str, call: Call, entry: Entry) -> Unsupported:
+def _refusal(need: str, call: Call, entry: Entry) -> Unsupported:
     field = client_name(need, call)
     return Unsupported(
         f"The model {entry.name!r} (engine {entry.engine}) does not support `{field}`"
         f"{_CAUSES.get(need, '')}. Leave it out, or use a model that does.",
         field=field,
     )
+
+
+def _templated(request: ChatRequest, call: Call, entry: Entry) -> ChatRequest:
+    if call.template:
+        return with_ollama_template(request, call.template)
+    return request if call.raw else entry.shaping.completion(request)
+
+
+def _last_input(request: ChatRequest) -> str:
+    return str(request.prompt.content) if request.prompt else request.messages[-1].text
 
 
 def _resolve(request: ChatRequest, entry: Entry, info: ModelInfo) -> ChatRequest:

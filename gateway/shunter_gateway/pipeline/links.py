@@ -1,12 +1,22 @@
 """Putting pictures where a request has links to them. Engines never see a link."""
 
-from shunter import ChatRequest, Unsupported
+from msgspec.structs import replace
+
+from shunter import ChatRequest, Part
+from shunter_gateway.config import ImageLinksConfig
+from shunter_gateway.image_links import fetch_images
 from shunter_protocols.exchange import LinkedImage
 
 
-def refuse_links(request: ChatRequest) -> None:
-    if any(isinstance(part, LinkedImage) for turn in request.messages for part in turn.parts):
-        raise Unsupported(
-            "Links in `image_url` are not fetched. Send the image as a base64 data URL.",
-            field="image_url",
-        )
+async def with_pictures(request: ChatRequest, allowed: bool | ImageLinksConfig) -> ChatRequest:
+    parts = (part for message in request.messages for part in message.parts)
+    urls = list(dict.fromkeys(part.url for part in parts if isinstance(part, LinkedImage)))
+    if not urls:
+        return request
+    pictures = dict(zip(urls, await fetch_images(urls, allowed), strict=True))
+
+    def resolved(part: Part) -> Part:
+        return pictures[part.url] if isinstance(part, LinkedImage) else part
+
+    messages = (replace(m, parts=tuple(map(resolved, m.parts))) for m in request.messages)
+    return replace(request, messages=tuple(messages))

@@ -35,7 +35,7 @@ _NO_EFFECT: dict[str, Any] = {
 
 def needs(request: ChatRequest, call: Call) -> list[str]:
     """Capabilities, and the names of what only the gateway does."""
-    return list(dict.fromkeys((*_of_request(request), *_of_call(call))))
+    return list(dict.fromkeys((*_of_call(call), *_of_request(request))))
 
 
 def without_idle_fields(request: ChatRequest, capabilities: Collection[str]) -> ChatRequest:

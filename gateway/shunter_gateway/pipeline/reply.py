@@ -34,8 +34,8 @@ async def reply(engine: Engine, admitted: Admitted) -> Events:
     in_call = False
     async with aclosing(begun.events), aclosing(events), aclosing(source):
         yield begun.start
-        if admitted.emulates("text_echo"):
-            yield Echo(text=_last_input(admitted.whole))
+        if admitted.echo is not None:
+            yield Echo(text=admitted.echo)
         async for event in source:
             if isinstance(event, Echo) and request.echo and not meter.tokens:
                 yield event
@@ -70,11 +70,6 @@ async def reply(engine: Engine, admitted: Admitted) -> Events:
         if finish.tokens is None and request.prior_tokens is not None:
             finish = replace(finish, tokens=await _transcript(engine, request, "".join(answer)))
     yield meter.complete(finish)
-
-
-def _last_input(request: ChatRequest) -> str:
-    content = request.prompt.content if request.prompt else request.messages[-1].text
-    return content if isinstance(content, str) else ""
 
 
 async def _transcript(engine: Engine, request: ChatRequest, answer: str) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ from shunter_protocols.decoding import (
 )
 from shunter_protocols.exchange import Call
 from shunter_protocols.formats import read_format
-from shunter_protocols.ollama.times import parse_duration
+from shunter_protocols.ollama.times import read_keep_alive
 from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
 
@@ -82,14 +82,14 @@ def read_generate(body: Fields) -> Call:
         request = ChatRequest(messages=(*setting, question), prior_tokens=context)
     else:
         request = ChatRequest()
-    return replace(_complete_call(body, request), template=template)
+    return replace(_complete_call(body, request), template=template, raw=bool(raw))
 
 
 def _complete_call(body: Fields, request: ChatRequest) -> Call:
     """Read what the two routes have in common. It comes last, because it takes the rest."""
     model = body.take("model", str) or None
     stream = body.take("stream", bool, True)
-    keep_alive = _read_keep_alive(body)
+    keep_alive = read_keep_alive(body)
     options = body.child("options")
     sampling, synonyms = read_sampling(options, _SYNONYMS)
     if body.peek("shift") is False:  # there is never a context shift
@@ -152,11 +152,3 @@ def _own_format(body: Fields) -> OutputFormat | None:
     if value == "":
         return None
     return OutputFormat(kind="json", spec=None if value == "json" else value)
-
-
-def _read_keep_alive(body: Fields) -> float | None:
-    value = body.take("keep_alive", float | str, "")
-    seconds = parse_duration(value)
-    if seconds is None and value != "":
-        raise body.invalid("keep_alive", 'must be a number of seconds or a duration like "5m"')
-    return seconds
