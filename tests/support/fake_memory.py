@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from shunter_engines.llamacpp.cache import PrefixCache
-from shunter_engines.llamacpp.scheduler import Scheduler, Sequence
+from shunter_engines.llamacpp.cells import boundary_before, is_image, positions_in
+from shunter_engines.llamacpp.scheduler import SCORED_PER_STEP, Scheduler, Sequence
 
 
 @dataclass(eq=False)
 class Cell:
     token: int
+    position: int
+    adapter: str | None
 
 
 class FakeMemory:
@@ -27,13 +30,17 @@ class FakeMemory:
     def tokens(self, slot):
         return [cell.token for cell in self.cells[slot]]
 
-    def decode(self, run):
+    def decode(self, run, adapter):
         assert run.tokens
-        assert run.start == len(self.cells[run.slot])
-        self.cells[run.slot] += map(Cell, run.tokens)
+        assert run.start == positions_in(self.tokens(run.slot))
+        assert all(cell.adapter == adapter for cell in self.cells[run.slot])
+        step = not is_image(run.tokens[0])  # as under M-RoPE, an image's cells share a position
+        for index, token in enumerate(run.tokens):
+            self.cells[run.slot].append(Cell(token, run.start + index * step, adapter))
         self.states[run.slot] += tuple(run.tokens)
 
-    def trim(self, slot, length):
+    def trim(self, slot, position):
+        length = sum(cell.position < position for cell in self.cells[slot])
         if not self.trimmable and 0 < length < len(self.states[slot]):
             return False
         del self.cells[slot][length:]
@@ -57,6 +64,7 @@ class Request(Sequence):
     left: int
     cached: int | None = None
     admissions: int = 0
+    scored: int = 0
 
 
 def next_token(tokens):
@@ -70,13 +78,14 @@ class Simulation:
         self.scheduler = Scheduler(self.cache, batch=batch, chunk=chunk)
         self._batch = batch
 
-    def add(self, prompt, reply=1):
-        request = Request(list(prompt), reply)
+    def add(self, prompt, reply=1, **fields):
+        request = Request(list(prompt), reply, **fields)
+        request.scoring &= len(prompt) > 1
         self.scheduler.add(request)
         return request
 
-    def ask(self, prompt, reply=1):
-        request = self.add(prompt, reply)
+    def ask(self, prompt, reply=1, **fields):
+        request = self.add(prompt, reply, **fields)
         self.finish()
         return request
 
@@ -84,22 +93,38 @@ class Simulation:
         for request, cached in self.scheduler.admit():
             request.cached = request.cached if request.admissions else cached
             request.admissions += 1
+            request.scored = 0
         plan = self.scheduler.plan()
-        assert 0 < sum(len(run.tokens) for run in plan.values()) <= self._batch
-        for run in plan.values():
-            self.memory.decode(run)
+        self._check_plan(plan)
+        for request, run in plan.items():
+            self.memory.decode(run, request.adapter)
         self.scheduler.commit(plan)
         self.check()
         for request, run in plan.items():
             seen = self.memory.tokens(run.slot)
             assert seen == request.tokens[: len(seen)]
-            assert run.samples == (seen == request.tokens)
-            if run.samples:
+            assert boundary_before(request.tokens, len(seen)) == len(seen)
+            if request.scoring:
+                request.scored += run.outputs
+                assert request.scored == len(seen)
+                request.scoring = len(seen) < len(request.tokens) - 1
+                continue
+            assert run.outputs == (seen == request.tokens)
+            if run.outputs:
                 request.tokens.append(next_token(seen))
                 request.left -= 1
                 if not request.left:
                     self.scheduler.remove(request)
         return plan
+
+    def _check_plan(self, plan):
+        tokens = [token for run in plan.values() for token in run.tokens]
+        assert len({request.adapter for request in plan}) == 1
+        assert sum(run.outputs for run in plan.values()) <= len(self.cache.slots) + SCORED_PER_STEP
+        if any(map(is_image, tokens)):
+            assert len(plan) == 1 and all(map(is_image, tokens))
+        else:
+            assert len(tokens) <= self._batch
 
     def finish(self, steps=20_000):
         for _ in range(steps):

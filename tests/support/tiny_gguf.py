@@ -9,6 +9,8 @@ import numpy as np
 
 VOCABULARY = 259
 WINDOW = 16
+CAN_END = {"tokenizer.ggml.suppress_tokens": [0]}
+"""Metadata that frees </s>."""
 _WIDTH, _HEADS, _FEED = 64, 2, 96
 _HEAD = _WIDTH // _HEADS
 
@@ -49,6 +51,11 @@ _POST_NORMS = {"post_attention_norm.weight": (_WIDTH,), "post_ffw_norm.weight": 
 _KINDS = {
     "plain": ("llama", {}, [_ATTENTION | _FEED_FORWARD] * 2),
     "experts": ("llama", {"expert_count": 4, "expert_used_count": 2}, [_ATTENTION | _EXPERTS] * 2),
+    "mrope": (
+        "qwen2vl",
+        {"rope.dimension_sections": [4, 6, 6, 0], "rope.freq_base": 100.0},
+        [_ATTENTION | _FEED_FORWARD] * 2,
+    ),
     "hybrid": (
         "lfm2",
         {"attention.head_count_kv": [0, _HEADS, 0], "shortconv.l_cache": 3},
@@ -74,7 +81,7 @@ _KINDS = {
 
 
 def tiny_gguf(path, kind="plain", metadata=None):
-    """Write a "plain", "experts", "hybrid", "recurrent" or "window" model, and return its path."""
+    """Write a model of one of the `_KINDS`, and return its path."""
     architecture, own_keys, layers = _KINDS[kind]
     keys = {
         "context_length": 4096,
@@ -85,14 +92,7 @@ def tiny_gguf(path, kind="plain", metadata=None):
         "attention.layer_norm_rms_epsilon": 1e-5,
         **own_keys,
     }
-    writer = gguf.GGUFWriter(path, architecture)
     keys = {f"{architecture}.{key}": value for key, value in keys.items()}
-    for key, value in (keys | _vocabulary() | (metadata or {})).items():
-        value_type = gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(
-            key, value, gguf.GGUFValueType.UINT32 if type(value) is int else value_type
-        )
-
     shapes = {
         "token_embd.weight": (VOCABULARY, _WIDTH),
         "token_embd_norm.weight" if architecture == "lfm2" else "output_norm.weight": (_WIDTH,),
@@ -101,7 +101,26 @@ def tiny_gguf(path, kind="plain", metadata=None):
     for index, layer in enumerate(layers):
         layer = {"attn_norm.weight": (_WIDTH,), **layer}
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
-    random = np.random.default_rng(0)
+    return random_gguf(path, architecture, keys | _vocabulary() | (metadata or {}), shapes)
+
+
+def tiny_adapter(path, seed, metadata=None, width=_WIDTH):
+    """A synthetic LoRA for the "plain" model: random, and strong enough to change each reply."""
+    keys = {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": 4.0}
+    shapes = {}
+    for name in ("blk.0.attn_v", "blk.1.attn_k"):
+        shapes |= {f"{name}.weight.lora_a": (4, width), f"{name}.weight.lora_b": (width, 4)}
+    return random_gguf(path, "llama", keys | (metadata or {}), shapes, seed)
+
+
+def random_gguf(path, architecture, keys, shapes, seed=0):
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, value in keys.items():
+        value_type = gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(
+            key, value, gguf.GGUFValueType.UINT32 if type(value) is int else value_type
+        )
+    random = np.random.default_rng(seed)
     for name, shape in shapes.items():
         writer.add_tensor(name, _values(name, shape, random).astype(np.float32))
     writer.write_header_to_file()
@@ -109,6 +128,14 @@ def tiny_gguf(path, kind="plain", metadata=None):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def with_tokens(*spellings, kind=gguf.TokenType.CONTROL):
+    """Metadata that puts these in the place of the last bytes, which UTF-8 never uses."""
+    vocabulary = _vocabulary()
+    vocabulary["tokenizer.ggml.tokens"][-len(spellings) :] = spellings
+    vocabulary["tokenizer.ggml.token_type"][-len(spellings) :] = [int(kind)] * len(spellings)
+    return vocabulary
 
 
 def _vocabulary():

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from shunter_engines.llamacpp.cells import boundary_before, positions_in
+
 _EVICTION_STEP = 256
 _WORTH_A_CHECKPOINT = 16
 # Templates render the start of a reply differently once it is history (`<think>`, say),
@@ -16,7 +18,7 @@ _CHECKPOINT_MARGIN = 8
 class Memory(Protocol):
     """The model's memory: the KV cache, and any state beside it."""
 
-    def trim(self, slot: int, length: int) -> bool: ...
+    def trim(self, slot: int, position: int) -> bool: ...
     def share(self, source: int, target: int) -> None: ...
     def save(self, slot: int) -> object: ...
     def restore(self, slot: int, state: object) -> bool: ...
@@ -26,6 +28,9 @@ class Memory(Protocol):
 class Slot:
     id: int
     tokens: list[int] = field(default_factory=list)
+    position: int = 0
+    """Of the next token. It lags behind the count of cells after an M-RoPE image."""
+    adapter: str | None = None
     busy: bool = False
     last_used: int = 0
     prompt_length: int = 0
@@ -59,10 +64,13 @@ class PrefixCache:
         # For each pair of slots, how many leading cells they hold together.
         self._shared = [[0] * slots for _ in range(slots)]
 
-    def match(self, tokens: Sequence[int]) -> Match:
+    def match(self, tokens: Sequence[int], adapter: str | None) -> Match:
         """Find the best slot to start from. The last token is left over, to give logits."""
         wanted = tokens[:-1]
-        commons = {slot: _common_length(slot.tokens, wanted) for slot in self.slots}
+        commons = {
+            slot: _common_length(slot.tokens, wanted) if slot.adapter == adapter else 0
+            for slot in self.slots
+        }
         reusable = {slot: self._reusable(slot, common) for slot, common in commons.items()}
         best = max(self.slots, key=lambda s: (reusable[s], not s.busy, -len(s.tokens)))
         return Match(best, reusable[best], max(commons.values()))
@@ -73,9 +81,9 @@ class PrefixCache:
         overlap = max((self._overlap(match.slot, slot) for slot in busy), default=0)
         return self._count_cells(busy) + max(0, match.reusable - overlap)
 
-    def claim(self, match: Match, prompt_length: int) -> Slot:
+    def claim(self, match: Match, prompt: Sequence[int], adapter: str | None) -> Slot:
         """Take an idle slot, and fill it with the matched prefix."""
-        source, length = match.slot, match.reusable
+        source, length, prompt_length = match.slot, match.reusable, len(prompt)
         idle = [slot for slot in self.slots if not slot.busy]
         # A repeated prompt takes over its earlier reply's cells, and so tends to round alike.
         repeated = match.common + 1 == prompt_length == source.prompt_length
@@ -89,15 +97,17 @@ class PrefixCache:
         if checkpoint is not None and not self._memory.restore(slot.id, checkpoint):
             length = 0
         self._cut(slot, length)
-        slot.busy, slot.prompt_length = True, prompt_length
+        slot.busy, slot.prompt_length, slot.adapter = True, prompt_length, adapter
         if not self._trimmable:
-            marks = {match.common, prompt_length - _CHECKPOINT_MARGIN}
+            near_end = boundary_before(prompt, max(0, prompt_length - _CHECKPOINT_MARGIN))
+            marks = {match.common, near_end}
             slot.pauses = sorted(n for n in marks if n >= len(slot.tokens) + _WORTH_A_CHECKPOINT)
         return slot
 
-    def extend(self, slot: Slot, tokens: Sequence[int]) -> None:
+    def extend(self, slot: Slot, tokens: list[int]) -> None:
         """Record tokens that have been decoded into `slot`."""
         slot.tokens += tokens
+        slot.position += positions_in(tokens)
         self.used += len(tokens)
         if slot.pauses and slot.pauses[0] == len(slot.tokens):
             # States are large, so only two stay: the first, which is the most shared, and this.
@@ -112,11 +122,13 @@ class PrefixCache:
         idle = [slot for slot in self.slots if slot.tokens and not slot.busy]
         if idle:
             slot = min(idle, key=lambda s: s.last_used)
-            self._cut(slot, max(0, len(slot.tokens) - _EVICTION_STEP) if self._trimmable else 0)
+            length = max(0, len(slot.tokens) - _EVICTION_STEP) if self._trimmable else 0
+            self._cut(slot, boundary_before(slot.tokens, length))
         return bool(idle)
 
-    def clear(self) -> None:
-        for slot in self.slots:
+    def clear(self, *slots: Slot) -> None:
+        """Empty these slots, or all."""
+        for slot in slots or self.slots:
             self._cut(slot, 0)
 
     def _reusable(self, slot: Slot, common: int) -> int:
@@ -135,8 +147,9 @@ class PrefixCache:
                 self._set_shared(target, other, min(length, self._overlap(source, other)))
 
     def _cut(self, slot: Slot, length: int) -> None:
-        if not self._memory.trim(slot.id, length):
-            length = 0
+        slot.position = positions_in(slot.tokens[:length])
+        if not self._memory.trim(slot.id, slot.position):
+            length = slot.position = 0
             self._memory.trim(slot.id, 0)  # removing everything cannot fail
         del slot.tokens[length:]
         slot.checkpoints = {at: state for at, state in slot.checkpoints.items() if at <= length}

@@ -3,28 +3,30 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator
-
-from msgspec.structs import replace
+from concurrent.futures import ThreadPoolExecutor
 
 from shunter import (
-    ContextOverflow,
+    Echo,
     EngineFailure,
     Finish,
-    InvalidRequest,
+    Image,
     ModelInfo,
     ModelSpec,
+    ShunterError,
     Start,
     TokenEngine,
     TokenRequest,
     Tokens,
 )
-from shunter_engines.llamacpp import binding, machine
+from shunter_engines.llamacpp import binding, companions, machine
 from shunter_engines.llamacpp.cache import PrefixCache
+from shunter_engines.llamacpp.jobs import Job, JobBuilder, is_plain
 from shunter_engines.llamacpp.options import Options
-from shunter_engines.llamacpp.scheduler import Scheduler
+from shunter_engines.llamacpp.scheduler import SCORED_PER_STEP, Scheduler
 from shunter_engines.llamacpp.sizing import SMALLEST_FITTED_CONTEXT, choose_sizes
-from shunter_engines.llamacpp.steps import Job, Output, StepLoop
+from shunter_engines.llamacpp.steps import Output, StepLoop
 from shunter_engines.llamacpp.tokenizer import GgufTokenizer
+from shunter_engines.llamacpp.vision import Vision
 
 _log = logging.getLogger("shunter.llamacpp")
 
@@ -46,8 +48,15 @@ class LlamaCppEngine(TokenEngine):
         self._model = binding.Model(
             info.files[0], gpu_layers=options.gpu_layers, cpu_experts=options.cpu_experts
         )
-        self.tokenizer = GgufTokenizer(self._model, info.chat_template)
-        self._context, cells = self._allocate(spec, info, batch, threads)
+        for name, path in companions.adapters(spec).items():
+            self._model.load_adapter(name, path)
+        projector = None
+        if mmproj := companions.projector(spec):
+            projector = binding.Projector(mmproj, self._model, threads=threads, on_gpu=on_gpu)
+        tokenizer = GgufTokenizer(self._model, info.chat_template, images=bool(projector))
+        self.tokenizer = tokenizer
+        one_pass = projector.one_pass if projector else 0
+        self._context, cells = self._allocate(spec, info, batch, threads, one_pass)
         if not self._context.can_generate:
             self._context.close()
             raise EngineFailure(
@@ -63,10 +72,16 @@ class LlamaCppEngine(TokenEngine):
         scheduler = Scheduler[Job](
             cache, batch=self._context.batch_size, chunk=options.prefill_chunk or chunk
         )
+        vision = projector and Vision(projector, tokenizer.size, self.context)
+        self._jobs = JobBuilder(self._model, tokenizer, vision, self.context)
+        # One thread bounds the memory for decoding images, and leaves the loop's own to others.
+        self._image_thread = ThreadPoolExecutor(1, "llama.cpp images")
         self._closed = False
         self._queues: dict[Job, asyncio.Queue[Output]] = {}
         self._loop = loop
-        self._steps = StepLoop(self._model, self._context, cache, scheduler, self._deliver)
+        self._steps = StepLoop(
+            self._model, tokenizer, projector, self._context, cache, scheduler, self._deliver
+        )
         _log.info(
             "%s: context %d, KV pool %d, %d slots, %d threads, on the %s",
             *(info.files[0].name, self.context, cells, options.slots, threads),
@@ -75,14 +90,20 @@ class LlamaCppEngine(TokenEngine):
 
     async def generate(
         self, request: TokenRequest
-    ) -> AsyncGenerator[Start | Tokens | Finish, None]:
-        job = self._job(request)
+    ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
+        if is_plain(request):
+            job = self._jobs.build(request)
+        else:
+            thread = self._image_thread if request.images else None
+            job = await self._loop.run_in_executor(thread, self._jobs.build, request)
+        if self._closed:
+            raise EngineFailure("The model was unloaded.")
         self._queues[job] = queue = asyncio.Queue[Output]()
         self._steps.submit(job)
         try:
             while True:
                 output = await queue.get()
-                if isinstance(output, EngineFailure):
+                if isinstance(output, ShunterError):
                     raise output
                 yield output
                 if isinstance(output, Finish):
@@ -91,34 +112,22 @@ class LlamaCppEngine(TokenEngine):
             del self._queues[job]
             self._steps.cancel(job)
 
+    async def image_size(self, image: Image) -> int:
+        return await self._loop.run_in_executor(self._image_thread, self._jobs.vision.size, image)
+
     async def close(self) -> None:
         if not self._closed:
             self._closed = True
             await asyncio.to_thread(self._steps.close)
             self._context.close()
 
-    def _job(self, request: TokenRequest) -> Job:
-        """Refuse here what would fail a whole batch, or abort llama.cpp."""
-        tokens, size = list(request.tokens), self.tokenizer.size
-        if self._closed:
-            raise EngineFailure("The model was unloaded.")
-        if not tokens:
-            raise InvalidRequest("The prompt is empty.", field="prompt")
-        if min(tokens) < 0 or max(tokens) >= size:
-            raise InvalidRequest(f"Token ids must lie between 0 and {size - 1}.", field="prompt")
-        if (room := self.context - len(tokens)) < 1:
-            raise ContextOverflow(
-                f"A prompt of {len(tokens)} tokens leaves no room in a context of {self.context}."
-            )
-        limit = min(request.sampling.max_tokens or room, room)
-        return Job(tokens, replace(request.sampling, max_tokens=limit), limit)
-
     def _allocate(
-        self, spec: ModelSpec, info: ModelInfo, batch: int, threads: int
+        self, spec: ModelSpec, info: ModelInfo, batch: int, threads: int, one_pass: int
     ) -> tuple[binding.Context, int]:
         """Create the KV pool. A GPU's memory is known only by trying, so default sizes shrink."""
         options: Options = spec.options
-        self.context, cells, _ = choose_sizes(info.metadata, info.files, options, spec.context)
+        files = (*info.files, *companions.files(spec))
+        self.context, cells, _ = choose_sizes(info.metadata, files, options, spec.context)
         while True:
             try:
                 return binding.Context(
@@ -129,6 +138,8 @@ class LlamaCppEngine(TokenEngine):
                     threads=threads,
                     flash_attention=options.flash_attention,
                     kv_type=options.kv_type,
+                    extra_outputs=SCORED_PER_STEP,
+                    one_pass=one_pass,
                 ), cells
             except EngineFailure as error:
                 if options.kv_tokens or cells // 2 < (spec.context or SMALLEST_FITTED_CONTEXT):

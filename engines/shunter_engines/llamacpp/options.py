@@ -20,6 +20,7 @@ class Options(Struct, frozen=True, kw_only=True):
     cpu_experts: bool | _Layers = False
     batch: _BatchSize | None = None
     prefill_chunk: _BatchSize | None = None
+    mmproj: str | bool | None = None
 
     def __post_init__(self) -> None:
         if self.kv_type.startswith("q") and self.flash_attention is False:

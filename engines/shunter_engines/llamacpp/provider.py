@@ -13,14 +13,19 @@ from typing import Any
 import msgspec
 
 from shunter import Fit, ModelInfo, ModelSpec, Progress, Provider, Sampling, TokenEngine
-from shunter_engines.llamacpp import machine, weights
+from shunter_engines.llamacpp import companions, machine, weights
+from shunter_engines.llamacpp.extras import Extras
+from shunter_engines.llamacpp.infill import can_infill
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.sizing import choose_sizes
 
 _CAPABILITIES = frozenset(
     {
-        *("tokens", "temperature", "top_p", "top_k", "min_p", "seed", "max_tokens"),
+        *("tokens", "grammar", "logprobs", "prompt_logprobs"),
+        *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "logit_bias"),
         *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
+        *("max_tokens", "min_tokens", "ignore_eos", "stop_token_ids"),
+        *(f"extra.{name}" for name in Extras.__struct_fields__),
     }
 )
 _GGUF = Fit(score=90, reason="it is a GGUF, llama.cpp's own format")
@@ -91,9 +96,14 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         return ModelInfo(capabilities=_CAPABILITIES, prepared=False, context=spec.context)
     header = weights.read_header(files)
     metadata = dict(header.metadata)
-    sizes = choose_sizes(metadata, files, spec.options, spec.context)
+    sizes = choose_sizes(metadata, (*files, *companions.files(spec)), spec.options, spec.context)
+    own = {
+        "images": companions.projector(spec),
+        "adapter": spec.adapters,
+        "suffix": can_infill(files[0], metadata),
+    }
     return ModelInfo(
-        capabilities=_CAPABILITIES,
+        capabilities=_CAPABILITIES | {name for name, present in own.items() if present},
         context=sizes.context,
         memory=sizes.memory,
         defaults=_own_sampling(metadata),

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from shunter import InvalidRequest, Tokenizer
 from shunter_engines.llamacpp.binding import Model
 
+_IMAGE_MARKER = "<__media__>"
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|｜].*[|｜]>")
 
 # For some vocabularies llama.cpp uses std::regex, which recurses on each character of a run.
@@ -19,20 +20,30 @@ _stack_size_lock = threading.Lock()
 
 
 class GgufTokenizer(Tokenizer):
-    def __init__(self, model: Model, chat_template: str | None) -> None:
+    def __init__(self, model: Model, chat_template: str | None, *, images: bool = False) -> None:
         self._model = model
         self._piece = functools.cache(self._read_piece)
         self.size = model.vocab_size
         self.chat_template = chat_template
+        # mtmd writes the model's own tokens around an image, so its marker needs no real id.
+        self.image_marker, self.image_id = (_IMAGE_MARKER, self.size) if images else (None, None)
         self.bos_token = self._spelling(model.bos)
         self.eos_token = self._spelling(model.eos)
         self.bos_id = model.bos if model.wants_bos and model.bos >= 0 else None
         control, user_defined = model.special_tokens()
         # llama.cpp matches these even in plain text, so `encode` has to cut them in two.
         self._markers = {token for token in user_defined if self._is_marker(token)}
-        self.control_tokens = {self._spelling(token) for token in (*control, *self._markers)} - {""}
+        self.control_ids = frozenset((*control, *self._markers))
+        self.end_ids = frozenset(filter(model.ends_reply, range(self.size)))
+        self.suppressed_ids = model.suppressed_tokens()
+        self.infill_ids = model.infill_tokens()
+        spellings = (*map(self._spelling, self.control_ids), self.image_marker)
+        self.control_tokens = set(filter(None, spellings))
 
     def encode(self, text: str, *, control: bool) -> list[int]:
+        if control and self.image_id is not None and _IMAGE_MARKER in text:
+            parts = (self._tokenize(part, control) for part in text.split(_IMAGE_MARKER))
+            return [token for part in parts for token in (self.image_id, *part)][1:]
         tokens = self._tokenize(text, control)
         markers = () if control else self._markers.intersection(tokens)
         if not markers:
@@ -44,11 +55,24 @@ class GgufTokenizer(Tokenizer):
         first, *rest = re.split(starts, text)
         tokens = self.encode(first, control=False)
         for part in rest:
-            tokens += self._encode_continuation(part)
+            tokens += self.encode_continuation(part)
         return tokens
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """Tokenize the middle of a text: without the space that SentencePiece puts first."""
+        lead = self.encode("\n", control=False)
+        tokens = self.encode("\n" + text, control=False)
+        if tokens[: len(lead)] == lead:
+            return tokens[len(lead) :]
+        return self.encode(text, control=False)
 
     def piece(self, token: int) -> bytes:
         return self._piece(token)
+
+    def spelling(self, token: int) -> bytes:
+        if token == self.image_id:
+            return _IMAGE_MARKER.encode()
+        return self._model.piece(token, special=True)
 
     def _tokenize(self, text: str, control: bool) -> list[int]:
         """Tokenize on a stack that is deep enough for the text's longest run."""
@@ -68,14 +92,6 @@ class GgufTokenizer(Tokenizer):
                     threading.stack_size(usual)
             return tokens.result()
 
-    def _encode_continuation(self, text: str) -> list[int]:
-        """Tokenize the middle of a text: without the space that SentencePiece puts first."""
-        lead = self.encode("\n", control=False)
-        tokens = self.encode("\n" + text, control=False)
-        if tokens[: len(lead)] == lead:
-            return tokens[len(lead) :]
-        return self.encode(text, control=False)
-
     def _is_marker(self, token: int) -> bool:
         """Tell `<tool_call>` from user-defined tokens that are mere text, like runs of spaces."""
         spelling = self._spelling(token)
@@ -88,7 +104,8 @@ class GgufTokenizer(Tokenizer):
         )
 
     def _spelling(self, token: int) -> str:
-        return self._model.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
+        return self.spelling(token).decode(errors="replace") if token >= 0 else ""
 
     def _read_piece(self, token: int) -> bytes:
-        return b"" if self._model.ends_reply(token) else self._model.piece(token, special=False)
+        silent = token in self.end_ids or token == self.image_id
+        return b"" if silent else self._model.piece(token, special=False)

@@ -9,3 +9,13 @@ def batches(monkeypatch):
     seen, decode = [], Context.decode
     monkeypatch.setattr(Context, "decode", lambda c, runs: seen.append(runs) or decode(c, runs))
     return seen
+
+
+@pytest.fixture
+def admissions(monkeypatch):
+    """Each request as it starts, and again whenever it resumes after preemption."""
+    from shunter_engines.llamacpp.scheduler import Scheduler
+
+    seen, admit = [], Scheduler.admit
+    monkeypatch.setattr(Scheduler, "admit", lambda s: seen.extend(new := admit(s)) or new)
+    return seen

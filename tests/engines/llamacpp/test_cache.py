@@ -1,5 +1,6 @@
 import pytest
 
+from shunter_engines.llamacpp.cells import image_cells
 from tests.support.fake_memory import Simulation
 
 SYSTEM = list(range(100))
@@ -64,6 +65,26 @@ def test_eviction_keeps_the_start_of_a_long_prompt():
     run.ask(text(1000, 950))
     run.ask(text(5000, 100))
     assert run.ask(text(1000, 950)).cached == 950 - 256
+
+
+def test_each_adapter_has_its_own_prefixes():
+    run = Simulation()
+    cached = [run.ask(SYSTEM, adapter=name).cached for name in (None, "a", "b", "a", None)]
+    assert cached == [0, 0, 0, 99, 99]
+
+
+def test_prompts_part_where_their_images_differ():
+    run = Simulation()
+    cached = [run.ask([*SYSTEM, *image_cells(key, 40, 8), 5, 6]).cached for key in (1, 2, 1)]
+    assert cached == [0, 100, 141]
+
+
+def test_eviction_takes_an_image_whole():
+    run = Simulation(cells=1000)
+    prompt = [*text(1000, 600), *image_cells(1, 300, 20), *text(2000, 50)]
+    run.ask(prompt)
+    run.ask(text(5000, 100))
+    assert run.ask(prompt).cached == 600
 
 
 class TestMemoryThatCannotBeTrimmed:

@@ -7,7 +7,7 @@ import pytest
 
 from shunter_engines.llamacpp.options import KvType
 from tests.support.assets import ROOT, small_gguf
-from tests.support.token_engine import ask, loaded
+from tests.support.token_engine import ask, loaded, spelt
 
 QUESTIONS = ["Describe a train.", "Why is the sky blue?", "Write a poem.", "What is Python?"]
 
@@ -15,10 +15,6 @@ QUESTIONS = ["Describe a train.", "Why is the sky blue?", "Write a poem.", "What
 def chat(engine, question):
     prompt = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
     return engine.tokenizer.encode(prompt, control=True)
-
-
-def spelt(engine, reply):
-    return b"".join(map(engine.tokenizer.piece, reply.tokens)).decode()
 
 
 def licence(engine):

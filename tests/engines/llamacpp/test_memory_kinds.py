@@ -7,13 +7,10 @@ from contextlib import closing
 import pytest
 
 from shunter_engines.llamacpp import binding
-from shunter_engines.llamacpp.scheduler import Scheduler
 from tests.support.tiny_gguf import VOCABULARY, WINDOW, tiny_gguf
-from tests.support.token_engine import ask, loaded
+from tests.support.token_engine import EXACT, ask, loaded
 
 UNTRIMMABLE = ["hybrid", "recurrent", "window"]
-# In float32 throughout, rounding is too small to change a token.
-EXACT = {"kv_type": "f32", "flash_attention": False}
 
 
 def noise(seed, length):
@@ -105,9 +102,7 @@ def test_a_large_batch_keeps_the_window_that_lies_behind_a_gap(model):
         assert logits_after(gapped, prompt, 30) == pytest.approx(expected, abs=0.003)
 
 
-async def test_preempted_requests_resume_where_they_were(model, monkeypatch):
-    admissions, admit = [], Scheduler.admit
-    monkeypatch.setattr(Scheduler, "admit", lambda s: admissions.extend(new := admit(s)) or new)
+async def test_preempted_requests_resume_where_they_were(model, admissions):
     async with loaded(model, context=256, kv_tokens=256, **EXACT) as engine:
         await asyncio.gather(*(checked(engine, model, noise(n, 40), 200) for n in range(4)))
     assert len(admissions) > 4

@@ -7,8 +7,8 @@ import pytest
 from shunter import Sampling
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.provider import LlamaCppProvider
-from tests.support.tiny_gguf import tiny_gguf
-from tests.support.token_engine import spec_of
+from tests.support.tiny_gguf import tiny_gguf, with_tokens
+from tests.support.token_engine import loaded, spec_of
 
 FILES = {
     "a.gguf": b"GGUF",
@@ -54,6 +54,31 @@ async def test_a_description_comes_from_the_file(tmp_path):
     assert info.chat_template == "{{ messages }}"
     assert info.memory > path.stat().st_size
     assert info.capabilities == LlamaCppProvider.capabilities >= {"seed", "tokens"}
+
+
+INFILL_KEYS = {"fim_pre": 256, "fim_suf": 257, "fim_mid": 258}
+OLD_INFILL_KEYS = {"prefix": 256, "suffix": 257, "middle": 258}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "ids"),
+    [
+        *(
+            ({f"tokenizer.ggml.{key}_token_id": id for key, id in keys.items()}, (256, 257, 258))
+            for keys in (INFILL_KEYS, OLD_INFILL_KEYS)
+        ),
+        (with_tokens("<|fim_middle|>", "<|fim_prefix|>", "<|fim_suffix|>"), (257, 258, 256)),
+        (with_tokens("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"), (256, 257, 258)),
+        (with_tokens("<|fim_prefix|>", "<|fim_suffix|>"), None),
+        ({"tokenizer.chat_template": "<PRE> <SUF> <MID>"}, None),
+    ],
+)
+async def test_suffix_is_declared_where_llama_cpp_finds_its_tokens(tmp_path, metadata, ids):
+    """The vocabularies are synthetic."""
+    path = tiny_gguf(tmp_path / "a.gguf", metadata=metadata)
+    info = await LlamaCppProvider().describe(spec_of(path))
+    async with loaded(path) as engine:
+        assert (engine.tokenizer.infill_ids, "suffix" in info.capabilities) == (ids, bool(ids))
 
 
 def test_the_provider_imports_nothing_native():

@@ -5,9 +5,10 @@ import random
 import pytest
 import pytest_asyncio
 
+from shunter import InvalidRequest
 from tests.support.assets import small_gguf
-from tests.support.tiny_gguf import VOCABULARY, tiny_gguf
-from tests.support.token_engine import ask, loaded
+from tests.support.tiny_gguf import CAN_END, VOCABULARY, tiny_gguf
+from tests.support.token_engine import ask, loaded, stream
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -18,11 +19,26 @@ EXTREMES = {
     "top_k": [None, 0, 1, 2**31 - 1],
     "top_p": [None, 0, 1e-300, 0.9999999, 1],
     "min_p": [None, 0, 1e-300, 1],
+    "typical_p": [None, None, 0, 1e-300, 0.5, 1],
+    "min_tokens": [None, None, 2**31 - 1],
+    "logit_bias": [None, {7: 100, 8: -99.9}, dict.fromkeys(range(VOCABULARY - 1), -100)],
     "presence_penalty": [None, -2, 2],
     "frequency_penalty": [None, -2, 2],
     "repeat_penalty": [None, 0.01, 100],
     "repeat_last_n": [None, -1, 0, 1, 2**31 - 1],
     "seed": [None, -1, 0, 2**32 - 1, -(2**63), 2**63 - 1],
+}
+EXTREME_EXTRAS = {
+    "dry_multiplier": [None, 100],
+    "dry_base": [1, 100],
+    "dry_allowed_length": [0, 2**31 - 1],
+    "dry_penalty_last_n": [-1, 0, 2**31 - 1],
+    "dry_sequence_breakers": [[], ["\0", "\ud800", "é" * 39, "a" + "é" * 39]],
+    "xtc_probability": [0, 1],
+    "xtc_threshold": [0, 0.5, 1],
+    "mirostat": [0, 0, 1, 2],
+    "mirostat_tau": [0, 100],
+    "mirostat_eta": [0, 100],
 }
 
 
@@ -83,14 +99,105 @@ async def test_the_presence_penalty_counts_only_the_reply(write):
     assert len(set(loose)) > max(len(set(plain)), len(set(keen)))
 
 
+async def test_typical_p_keeps_the_most_typical_token_and_not_the_best(write):
+    text = "My favourite word is"
+    replies = {await write(text, 1, temperature=1, typical_p=0, seed=seed) for seed in range(4)}
+    assert len(replies) == 1 and replies != {await write(text, 1)}
+
+
+async def test_dry_breaks_a_repetition_unless_a_breaker_lies_within_it(write):
+    text = "red green blue red green blue red green blue red green"
+    plain, dry = await write(text, 1), {"dry_multiplier": 5}
+    assert await write(text, 1, extra=dry) != plain
+    for limit in (
+        {"dry_sequence_breakers": ["green"]},
+        {"dry_allowed_length": 20},
+        {"dry_penalty_last_n": 3},
+        {"dry_multiplier": 0.2, "dry_base": 1},
+    ):
+        assert await write(text, 1, extra=dry | limit) == plain, limit
+
+
+async def test_xtc_excludes_the_best_of_the_likely_tokens(write):
+    async def choices(**extra):
+        fields = {"temperature": 1, "top_k": 2, "extra": extra}
+        return {await write("I like", 1, seed=seed, **fields) for seed in range(10)}
+
+    both = await choices()
+    assert len(both) == 2
+    assert await choices(xtc_probability=1) == both - {await write("I like", 1)}
+    assert await choices(xtc_probability=1, xtc_threshold=0.6) == both
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_mirostat_aims_at_a_surprise(write, version):
+    async def written(**extra):
+        return await write(STORY, temperature=1.5, seed=1, extra=extra)
+
+    calm = await written(mirostat=version, mirostat_tau=0)
+    wild = await written(mirostat=version, mirostat_tau=9)
+    assert await written() != calm == await write(STORY) != wild
+    assert await written(mirostat=version, mirostat_tau=9, mirostat_eta=5) != wild
+
+
+async def test_a_bias_adds_to_a_logit_and_the_lowest_bans(write):
+    [best] = await write(COUNT, 1)
+    assert await write(COUNT, 1, logit_bias={best: -0.1}) == (best,)
+    assert best not in await write(COUNT, logit_bias={best: -100})
+    assert await write(COUNT, 3, logit_bias={1000: 100}) == (1000,) * 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "tokens", "reason"),
+    [
+        ({}, [2], "stop"),
+        ({"min_tokens": 3}, [7, 7, 7, 2], "stop"),
+        ({"min_tokens": 9}, [7] * 5, "length"),
+        ({"ignore_eos": True}, [2] * 5, "length"),
+        ({"min_tokens": 2, "stop_token_ids": (7,)}, [8, 8, 2], "stop"),
+        ({"logit_bias": {7: 100}, "stop_token_ids": (7,), "ignore_eos": True}, [7], "stop"),
+    ],
+)
+async def test_where_a_reply_ends(tmp_path, fields, tokens, reason):
+    async with loaded(tiny_gguf(tmp_path / "a.gguf", metadata=CAN_END)) as engine:
+        reply = await ask(engine, [5], 5, **{"logit_bias": {2: 90, 7: 60, 8: 30}} | fields)
+    assert (reply.tokens, reply.reason) == (tokens, reason)
+
+
+@pytest.mark.parametrize(
+    ("fields", "field", "message"),
+    [
+        ({"logit_bias": {VOCABULARY: 1}}, "logit_bias", "between 0 and 258"),
+        ({"logit_bias": dict.fromkeys(range(1, VOCABULARY), -100)}, "logit_bias", "bans every"),
+        ({"stop_token_ids": (2**31 - 1,)}, "stop_token_ids", "between 0 and 258"),
+        ({"stop_token_ids": range(VOCABULARY), "min_tokens": 1}, "min_tokens", "ends the reply"),
+        ({"logprobs": 513}, "logprobs", "0 to 512"),
+        ({"logprobs": -1}, "logprobs", "0 to 512"),
+        ({"extra": {"mirostat": 3}}, "mirostat", "`mirostat` is not valid"),
+        ({"extra": {"dry_base": 0.5}}, "dry_base", ">= 1"),
+        ({"extra": {"xtc_threshold": float("nan")}}, "xtc_threshold", ">= 0"),
+        ({"extra": {"dry_sequence_breakers": "ab"}}, "dry_sequence_breakers", "array"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_a_bad_value_is_refused_before_the_start(tmp_path, fields, field, message):
+    async with loaded(tiny_gguf(tmp_path / "a.gguf", metadata=CAN_END)) as engine:
+        with pytest.raises(InvalidRequest, match=message) as refusal:
+            await anext(stream(engine, [5], 5, **fields))
+    assert refusal.value.field == field
+
+
 async def test_extreme_values_still_give_tokens(tmp_path):
     rng = random.Random(0)
     async with loaded(tiny_gguf(tmp_path / "a.gguf")) as engine:
-        for _ in range(400):
+        for _ in range(800):
             sampling = {field: rng.choice(values) for field, values in EXTREMES.items()}
+            extra = {field: rng.choice(values) for field, values in EXTREME_EXTRAS.items()}
+            sampling["extra"] = rng.choice([{}, extra])
             reply = await ask(engine, [5, 6, 5], 6, **sampling)
             assert len(reply.tokens) == 6, sampling
-            assert all(0 <= token < VOCABULARY for token in reply.tokens), sampling
+            bias = sampling["logit_bias"] or {}
+            assert all(0 <= t < VOCABULARY and bias.get(t) != -100 for t in reply.tokens), sampling
 
 
 async def test_tokens_that_the_model_suppresses_never_come(tmp_path):

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from shunter_engines.llamacpp.cells import boundary_before, image_cells, is_image
 from tests.support.fake_memory import Simulation, next_token
 
 
@@ -87,9 +88,42 @@ def test_a_request_larger_than_the_pool_is_an_error_and_not_a_hang():
         Simulation(cells=50).ask(text(0, 51))
 
 
+def test_adapters_take_turns_so_that_none_starves():
+    run = Simulation()
+    requests = [run.add(text(0, 1), reply=100, adapter=name) for name in (None, "a", None, "b")]
+    turns = [{requests[0], requests[2]}, {requests[1]}, {requests[3]}] * 2
+    assert [set(run.step()) for _ in range(96)] == [turn for turn in turns for _ in range(16)]
+
+
+def test_a_stream_goes_on_between_the_pieces_of_an_image():
+    run = Simulation()
+    writer = run.add(text(0, 1), reply=100)
+    reader = run.add([*image_cells(0, 100, 10), *image_cells(1, 100, 10), 5])
+    plans = [sizes(run.step()) for _ in range(34)]
+    assert plans == ([{writer: 1}] * 16 + [{reader: 100}]) * 2
+
+
+def test_scored_prompts_are_read_whole_in_small_steps_and_one_at_a_time():
+    run = Simulation(batch=256)
+    run.ask(text(0, 150))
+    first, second = [run.add(text(0, 150), scoring=True) for _ in range(2)]
+    assert [sizes(run.step()) for _ in range(3)] == [{first: 64}, {first: 64}, {first: 21}]
+    run.finish()
+    assert [(r.cached, r.scored) for r in (first, second)] == [(0, 149)] * 2
+
+
+def prompt_after(base, rng, images):
+    prompt = base[: boundary_before(base, rng.choice([len(base), rng.randint(0, len(base))]))]
+    for _ in range(rng.choice([0, 1, 3]) if images else 0):
+        key = rng.randrange(3)
+        prompt += image_cells(key, *[(1, 1), (12, 4), (30, 30)][key])
+    return prompt + rng.choices(range(3), k=rng.randint(1, 50))
+
+
+@pytest.mark.parametrize("mixed", [False, True], ids=["text", "images, adapters and scores"])
 @pytest.mark.parametrize("trimmable", [True, False])
 @pytest.mark.parametrize("seed", range(60))
-def test_any_traffic_ends_with_the_right_replies(seed, trimmable):
+def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
     """`Simulation.step` checks the cell count and each slot's content after every batch."""
     rng = random.Random(seed)
     slots, cells = rng.choice([1, 2, 3, 8]), rng.choice([20, 90, 150, 400])
@@ -99,10 +133,13 @@ def test_any_traffic_ends_with_the_right_replies(seed, trimmable):
     for _ in range(150):
         if rng.random() < 0.15:
             base = rng.choice([[], *(request.tokens for request in requests)])
-            base = base[: rng.choice([len(base), rng.randint(0, len(base))])]
-            prompt = (base + rng.choices(range(3), k=rng.randint(1, 50)))[: cells - 1]
+            prompt = prompt_after(base, rng, images=mixed)
+            if len(prompt) >= cells:
+                prompt = [*prompt[: boundary_before(prompt, cells - 2)], 0]
             reply = rng.randint(1, min(60, cells - len(prompt)))
-            requests[run.add(prompt, reply)] = (prompt, reply)
+            adapter = rng.choice([None, None, "a"]) if mixed else None
+            scoring = mixed and rng.random() < 0.5 and not any(map(is_image, prompt))
+            requests[run.add(prompt, reply, adapter=adapter, scoring=scoring)] = (prompt, reply)
         if rng.random() < 0.04 and run.scheduler.sequences:
             cancelled.add(victim := rng.choice(run.scheduler.sequences))
             run.scheduler.remove(victim)

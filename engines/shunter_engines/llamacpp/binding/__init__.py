@@ -3,6 +3,7 @@
 from shunter_engines.llamacpp.binding.context import Context
 from shunter_engines.llamacpp.binding.library import has_gpu, quantize
 from shunter_engines.llamacpp.binding.model import Model
+from shunter_engines.llamacpp.binding.projector import ImagePiece, Projector
 from shunter_engines.llamacpp.binding.sampler import Sampler
 
-__all__ = ["Context", "Model", "Sampler", "has_gpu", "quantize"]
+__all__ = ["Context", "ImagePiece", "Model", "Projector", "Sampler", "has_gpu", "quantize"]

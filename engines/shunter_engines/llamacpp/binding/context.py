@@ -27,16 +27,24 @@ class Context:
         threads: int,
         flash_attention: bool | None = None,
         kv_type: str = "f16",
+        extra_outputs: int = 0,
+        one_pass: int = 0,
     ) -> None:
+        """A batch may want logits for a token of each slot, and for `extra_outputs` more.
+
+        `one_pass` tokens can go through the model at once, however small the batch.
+        """
         if api.llama_model_n_swa(model.pointer):
             # While it plans a second pass, llama.cpp can drop window cells that the first needs.
             batch = min(batch, _PASS)
         self.batch_size = batch
+        self.pass_size = max(min(batch, _PASS), one_pass)
         params = api.llama_context_default_params()
-        params.n_ctx = max(cells, batch)  # or llama.cpp would shrink the batch
-        params.n_seq_max = params.n_outputs_max = slots
-        params.n_batch = batch
-        params.n_ubatch = min(batch, _PASS)
+        params.n_batch = max(batch, one_pass)
+        params.n_ubatch = self.pass_size
+        params.n_ctx = max(cells, params.n_batch)  # or llama.cpp would shrink the batch
+        params.n_seq_max = slots
+        params.n_outputs_max = slots + extra_outputs
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = True
         params.swa_full = False
@@ -46,6 +54,7 @@ class Context:
         if not self.pointer:
             raise failure(f"create a KV cache of {cells} tokens")
         self._model = model
+        self._adapter: str | None = None
         self._memory = api.llama_get_memory(self.pointer)
         self._batch = api.llama_batch_init(batch, 0, 1)
 
@@ -55,8 +64,16 @@ class Context:
         causal = self._memory and api.llama_get_causal_attn(self.pointer)
         return bool(causal) and not api.llama_model_has_encoder(self._model.pointer)
 
-    def decode(self, runs: Sequence[tuple[int, int, Sequence[int], bool]]) -> bool:
-        """Run `(slot, first position, tokens, wants logits for the last)` runs as one batch.
+    def use_adapter(self, name: str | None) -> None:
+        """Apply one of the model's adapters, or none, to all that is decoded from now on."""
+        if name != self._adapter:
+            chosen = [] if name is None else [self._model.adapters[name]]
+            adapters = (api.llama_adapter_lora_p_ctypes * 1)(*chosen)
+            api.llama_set_adapters_lora(self.pointer, adapters, len(chosen), ctypes.c_float(1))
+            self._adapter = name
+
+    def decode(self, runs: Sequence[tuple[int, int, Sequence[int], int]]) -> bool:
+        """Decode `(slot, first position, tokens, how many of the last want logits)` as one batch.
 
         Returns false, with nothing changed, if the pool has no room for them.
         """
@@ -64,12 +81,13 @@ class Context:
         tokens, positions, logits = batch.token, batch.pos, batch.logits
         slot_counts, slots = batch.n_seq_id, batch.seq_id
         row = 0
-        for slot, start, run, wants_logits in runs:
+        for slot, start, run, outputs in runs:
             for position, token in enumerate(run, start):
                 tokens[row], positions[row], logits[row] = token, position, False
                 slot_counts[row], slots[row][0] = 1, slot
                 row += 1
-            logits[row - 1] = wants_logits
+            for output in range(row - outputs, row):
+                logits[output] = True
         batch.n_tokens = row
         status = api.llama_decode(self.pointer, batch)
         if status not in (0, 1):
@@ -81,8 +99,8 @@ class Context:
         pointer = api.llama_get_logits_ith(self.pointer, row)
         return np.ctypeslib.as_array(pointer, shape=(self._model.vocab_size,))
 
-    def trim(self, slot: int, length: int) -> bool:
-        return bool(api.llama_memory_seq_rm(self._memory, slot, length, -1))
+    def trim(self, slot: int, position: int) -> bool:
+        return bool(api.llama_memory_seq_rm(self._memory, slot, position, -1))
 
     def share(self, source: int, target: int) -> None:
         api.llama_memory_seq_cp(self._memory, source, target, -1, -1)

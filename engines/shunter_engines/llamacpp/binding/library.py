@@ -20,7 +20,7 @@ _QUANTIZE_BUFFER = 256 * 2**20
 
 
 @api.llama_log_callback  # type: ignore[untyped-decorator]
-def _on_log(level: int, text: bytes, _user_data: object) -> None:
+def on_log(level: int, text: bytes, _user_data: object) -> None:
     line = text.decode(errors="replace").strip()
     if level == _LOG_ERROR:
         _recent_errors.append(line)
@@ -28,7 +28,7 @@ def _on_log(level: int, text: bytes, _user_data: object) -> None:
         _log.debug("%s", line)
 
 
-api.llama_log_set(_on_log, None)
+api.llama_log_set(on_log, None)
 api.llama_backend_init()
 
 

@@ -4,10 +4,11 @@ import ctypes
 import os
 import weakref
 from pathlib import Path
+from typing import Any
 
 from llama_cpp._ggml import libggml
 
-from shunter import InvalidRequest
+from shunter import EngineFailure, InvalidRequest
 from shunter_engines.llamacpp.binding.library import api, failure
 
 _EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -48,11 +49,20 @@ class Model:
         # Freed with its last user, since a tokenizer may outlive its engine.
         self.close = weakref.finalize(self, api.llama_model_free, self.pointer)
         self.close.atexit = False  # a thread may still be decoding
-        self._vocab = api.llama_model_get_vocab(self.pointer)
-        self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
-        self.bos: int = api.llama_vocab_bos(self._vocab)
-        self.eos: int = api.llama_vocab_eos(self._vocab)
-        self.wants_bos: bool = api.llama_vocab_get_add_bos(self._vocab)
+        self.vocab = api.llama_model_get_vocab(self.pointer)
+        self.vocab_size: int = api.llama_vocab_n_tokens(self.vocab)
+        self.bos: int = api.llama_vocab_bos(self.vocab)
+        self.eos: int = api.llama_vocab_eos(self.vocab)
+        self.wants_bos: bool = api.llama_vocab_get_add_bos(self.vocab)
+        self.adapters: dict[str, Any] = {}
+
+    def load_adapter(self, name: str, path: Path) -> None:
+        """Call this before making a context. The adapter is freed with the model."""
+        if not (adapter := api.llama_adapter_lora_init(self.pointer, os.fsencode(path))):
+            raise failure(f"load the adapter {name!r}")
+        if api.llama_adapter_get_alora_n_invocation_tokens(adapter):
+            raise EngineFailure(f"The adapter {name!r} is an activated LoRA, which is unsupported.")
+        self.adapters[name] = adapter
 
     @property
     def memory_can_be_trimmed(self) -> bool:
@@ -65,20 +75,28 @@ class Model:
 
     def suppressed_tokens(self) -> list[int]:
         count = ctypes.c_int32()
-        tokens = api.llama_vocab_get_suppress_tokens(self._vocab, ctypes.byref(count))
+        tokens = api.llama_vocab_get_suppress_tokens(self.vocab, ctypes.byref(count))
         return [tokens[index] for index in range(count.value)]
 
     def special_tokens(self) -> tuple[list[int], list[int]]:
         """The control tokens, and the user-defined ones that are matched even in plain text."""
-        kinds = [api.llama_vocab_get_attr(self._vocab, token) for token in range(self.vocab_size)]
+        kinds = [api.llama_vocab_get_attr(self.vocab, token) for token in range(self.vocab_size)]
         control = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNKNOWN
         return (
             [token for token, kind in enumerate(kinds) if kind & control],
             [token for token, kind in enumerate(kinds) if kind & api.LLAMA_TOKEN_ATTR_USER_DEFINED],
         )
 
+    def infill_tokens(self) -> tuple[int, int, int] | None:
+        tokens = (
+            api.llama_vocab_fim_pre(self.vocab),
+            api.llama_vocab_fim_suf(self.vocab),
+            api.llama_vocab_fim_mid(self.vocab),
+        )
+        return tokens if min(tokens) >= 0 else None
+
     def ends_reply(self, token: int) -> bool:
-        return bool(api.llama_vocab_is_eog(self._vocab, token))
+        return bool(api.llama_vocab_is_eog(self.vocab, token))
 
     def tokenize(self, text: str, *, parse_special: bool) -> list[int]:
         data = text.encode(errors="replace")  # JSON can hold half a surrogate pair
@@ -86,7 +104,7 @@ class Model:
         while True:
             tokens = (ctypes.c_int32 * room)()
             count = api.llama_tokenize(
-                self._vocab, data, len(data), tokens, room, False, parse_special
+                self.vocab, data, len(data), tokens, room, False, parse_special
             )
             if count >= 0:
                 return tokens[:count]
@@ -98,7 +116,7 @@ class Model:
         room = 32
         while True:
             buffer = ctypes.create_string_buffer(room)
-            length = api.llama_token_to_piece(self._vocab, token, buffer, room, 0, special)
+            length = api.llama_token_to_piece(self.vocab, token, buffer, room, 0, special)
             if length >= 0:
                 return buffer.raw[:length]
             room = -length

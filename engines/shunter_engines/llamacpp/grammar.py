@@ -1,0 +1,86 @@
+"""Which tokens a grammar allows next, as llguidance works it out."""
+
+import threading
+
+import numpy as np
+import numpy.typing as npt
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from shunter import InvalidRequest, Unsupported
+from shunter_engines.llamacpp.tokenizer import GgufTokenizer
+
+Mask = npt.NDArray[np.bool_]
+
+_LIMITS = LLParserLimits(verbose_errors=False)
+_LONGEST_ERROR = 500
+
+
+class Matcher:
+    """One reply's place in its grammar."""
+
+    def __init__(self, vocabulary: LLTokenizer, grammar: str) -> None:
+        self._size = vocabulary.vocab_size
+        try:
+            self._matcher = LLMatcher(vocabulary, grammar, log_level=0, limits=_LIMITS)
+        except ValueError as error:  # as for half a surrogate pair
+            raise InvalidRequest(f"The grammar cannot be compiled: {error}") from error
+        self._check("compiled")
+
+    @property
+    def complete(self) -> bool:
+        """Whether the reply may end here."""
+        return self._matcher.is_accepting()
+
+    def allowed(self) -> Mask:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        self._check("followed")
+        return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
+
+    def accept(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        self._check("followed")
+
+    def _check(self, done: str) -> None:
+        if self._matcher.is_error():
+            cause = self._matcher.get_error()[:_LONGEST_ERROR].strip()
+            raise InvalidRequest(f"The grammar cannot be {done}: {cause}")
+
+
+class GrammarCompiler:
+    def __init__(self, tokenizer: GgufTokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary: LLTokenizer | None = None
+        self._lock = threading.Lock()
+
+    def compile(self, grammar: str) -> Matcher:
+        """This blocks, the first time for up to a second. Any thread may call it."""
+        if not self._tokenizer.end_ids:
+            raise Unsupported("This model has no token to end a reply, which a grammar needs.")
+        with self._lock:
+            if self._vocabulary is None:
+                wrapper = TokenizerWrapper(_Vocabulary(self._tokenizer))
+                self._vocabulary = LLTokenizer(wrapper, eos_token=sorted(self._tokenizer.end_ids))
+        return Matcher(self._vocabulary, grammar)
+
+
+class _Vocabulary:
+    """Our tokenizer, in the shape that llguidance takes.
+
+    `llguidance.llamacpp` would call llama.cpp's directly, which turns a grammar's literal
+    "<tool_call>" into the token of that name, and overflows the stack on a long literal.
+    """
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: GgufTokenizer) -> None:
+        self._encode = tokenizer.encode_continuation
+        self.tokens = [tokenizer.spelling(token) for token in range(tokenizer.size)]
+        self.eos_token_id = min(tokenizer.end_ids)
+        self.special_token_ids = sorted({*tokenizer.control_ids, *tokenizer.end_ids})
+        self._bytes = {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1}
+
+    def __call__(self, text: bytes) -> list[int]:
+        tokens = self._encode(text.decode())
+        if b"".join(self.tokens[token] for token in tokens) == text:
+            return tokens
+        return [self._bytes[byte] for byte in text]  # SentencePiece reads "▁" as a space
