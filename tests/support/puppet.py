@@ -1,5 +1,6 @@
 """An engine that does what each request's `script` field says, wherever it is placed."""
 
+import codecs
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import time
 import msgspec
 
 import shunter
-from shunter import Event, Sampling
+from shunter import Echo, Event, Finish, Logprob, ReasoningDelta, Sampling, TextDelta
 from shunter.testing import ScriptedEngine
 
 
@@ -29,6 +30,7 @@ class Puppet(ScriptedEngine):
             raise RuntimeError("the weights are mouldy")
 
     def script_for(self, request):
+        decode = codecs.getincrementaldecoder("utf-8")().decode
         for step in request.extra.get("script", ["ok"]):
             match step:
                 case {"type": _}:
@@ -43,6 +45,17 @@ class Puppet(ScriptedEngine):
                 case {"say": "grandchild"}:
                     sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
                     yield str(subprocess.Popen(sleeper).pid)
+                case {"tokens": tokens}:
+                    yield TextDelta(**_spoken(tokens, decode))
+                case {"echo": text, "of": tokens}:
+                    first, *rest = _spoken(tokens, decode)["logprobs"]
+                    yield Echo(
+                        text=text, logprobs=(Logprob(token=first.token, logprob=None), *rest)
+                    )
+                case {"reason": text}:  # as servers do, it takes a stop string there for the end
+                    stopped = any(stop in text for stop in request.sampling.stop)
+                    yield ReasoningDelta(text="" if stopped else text)
+                    yield from [Finish(reason="stop")] * stopped
                 case {"forever": text}:
                     while True:
                         self.produced += 1
@@ -55,6 +68,14 @@ class Puppet(ScriptedEngine):
                     yield step
 
 
+def _spoken(tokens, decode):
+    """A token is text or a list of bytes. Its logprob is minus its length, and "?" is likelier."""
+    pieces = [token.encode() if isinstance(token, str) else bytes(token) for token in tokens]
+    other = Logprob(token=b"?", logprob=-0.5)
+    logprobs = tuple(Logprob(token=p, logprob=-len(p), alternatives=(other,)) for p in pieces)
+    return {"text": decode(b"".join(pieces)), "logprobs": logprobs}
+
+
 class AblePuppet(Puppet):
     """Declares all that it can, to show what reaches an engine."""
 
@@ -62,5 +83,7 @@ class AblePuppet(Puppet):
         *Sampling.__struct_fields__,
         *("prompt", "prompt_tokens", "suffix", "images", "name", "context", "truncate"),
         *("tools", "tool_choice", "parallel_tool_calls", "tool_history", "reasoning_history"),
-        *("output_format", "thinking"),
+        *("output_format", "thinking", "logprobs", "prompt_logprobs", "echo"),
+        *("output_format.regex", "output_format.choice", "output_format.grammar"),
+        *("continue_final_message", "template_variables", "prior_tokens", "add_special_tokens"),
     }

@@ -17,6 +17,9 @@ class Answer:
     error: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    reasoning: str = ""
+    logprobs: list = field(default_factory=list)
+    """Each token, with its log probability."""
     objects: list = field(default_factory=list)
 
 
@@ -31,6 +34,12 @@ class Route:
     @property
     def is_ollama(self):
         return self.path.startswith("/api/")
+
+    def logprobs(self, alternatives=0):
+        """The fields that ask for them."""
+        if self.path == "/v1/completions":
+            return {"logprobs": alternatives}
+        return {"logprobs": True, "top_logprobs": alternatives}
 
     def body(self, model, text="Hi", sampling=None, **fields):
         body = {"model": model, "stream": self.stream}
@@ -73,6 +82,8 @@ def _read_ollama(line, answer):
         answer.error = line["error"]
         return
     answer.text += line["message"]["content"] if "message" in line else line["response"]
+    answer.reasoning += line.get("message", line).get("thinking", "")
+    answer.logprobs += [(each["token"], each["logprob"]) for each in line.get("logprobs", ())]
     answer.reason = line.get("done_reason")
     answer.prompt_tokens = line.get("prompt_eval_count")
     answer.completion_tokens = line.get("eval_count")
@@ -86,6 +97,13 @@ def _read_openai(chunk, answer):
     for choice in chunk["choices"]:
         message = choice.get("message") or choice.get("delta") or {}
         answer.text += choice.get("text") or message.get("content") or ""
+        answer.reasoning += message.get("reasoning_content", "")
+        logprobs = choice["logprobs"] or {}
+        answer.logprobs += [
+            (each["token"], each["logprob"]) for each in logprobs.get("content", ())
+        ]
+        if "tokens" in logprobs:
+            answer.logprobs += zip(logprobs["tokens"], logprobs["token_logprobs"], strict=True)
         answer.reason = choice["finish_reason"]
     if usage := chunk.get("usage"):
         answer.prompt_tokens = usage["prompt_tokens"]

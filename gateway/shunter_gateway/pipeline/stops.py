@@ -1,6 +1,7 @@
 """Finding stop strings in text that arrives in pieces."""
 
 import bisect
+import codecs
 import itertools
 from collections.abc import Iterable
 
@@ -51,6 +52,7 @@ class StopFilter:
         self._whole_tokens = whole_tokens
         self._waiting: list[TextDelta] = []
         self._sure = ""  # how the waiting text begins
+        self._sent = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     @property
     def matched(self) -> str | None:
@@ -60,8 +62,9 @@ class StopFilter:
         self._sure += self._scanner.feed(delta.text)
         self._waiting.append(delta)
         if self.matched is not None:
+            begun, _ = self._sent.getstate()  # the last token sent may have begun a character
             last = self._take(len(self._waiting), len(self._sure))
-            return replace(last, logprobs=_cut(last.logprobs, len(last.text.encode())))
+            return replace(last, logprobs=_cut(last.logprobs, len(last.text.encode()) - len(begun)))
         if not self._whole_tokens:
             return self._take(1, len(self._sure))
         # A delta without text may hold the first bytes of a character that begins a stop.
@@ -77,11 +80,10 @@ class StopFilter:
     def _take(self, count: int, length: int) -> TextDelta:
         taken, self._waiting = self._waiting[:count], self._waiting[count:]
         text, self._sure = self._sure[:length], self._sure[length:]
-        return TextDelta(
-            text=text,
-            token_ids=tuple(token for each in taken for token in each.token_ids),
-            logprobs=tuple(logprob for each in taken for logprob in each.logprobs),
-        )
+        ids = tuple(token for each in taken for token in each.token_ids)
+        logprobs = tuple(logprob for each in taken for logprob in each.logprobs)
+        self._sent.decode(b"".join(each.token for each in logprobs))
+        return TextDelta(text=text, token_ids=ids, logprobs=logprobs)
 
 
 def _cut(logprobs: Iterable[Logprob], size: int) -> tuple[Logprob, ...]:

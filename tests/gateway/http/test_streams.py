@@ -58,6 +58,19 @@ def test_openai_replies_fit_the_sdks_types_strictly(puppets):
     assert chunks[0]["system_fingerprint"].startswith("fp_")
 
 
+def test_a_client_that_sends_functions_gets_a_function_call(puppets):
+    script = [*TWO_CALLS[2:5], TWO_CALLS[-1]]
+    asked = {"model": "able", "messages": HI, "functions": [{"name": "f"}]}
+    asked["extra_body"] = {"script": script}
+    whole = puppets.openai.chat.completions.create(**asked).choices[0]
+    with puppets.openai.chat.completions.stream(**asked) as stream:
+        streamed = stream.get_final_completion().choices[0]
+    for choice in (whole, streamed):
+        call = choice.message.function_call
+        assert (call.name, call.arguments) == ("f", '{"q":"x"}')
+        assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+
+
 def test_usage_is_streamed_only_when_asked_for(puppets):
     *chunks, last = ROUTES[1].ask(puppets, "able").objects
     assert (last["choices"], last["usage"]["completion_tokens"]) == ([], 1)

@@ -78,7 +78,19 @@ def test_the_ignored_header_is_bounded(puppets):
         ("/v1/chat/completions", {"response_format": {"type": "json_object"}}, "response_format"),
         ("/v1/chat/completions", {"logprobs": True}, "logprobs"),
         ("/v1/chat/completions", {"logit_bias": {"5": 1}}, "logit_bias"),
+        ("/v1/chat/completions", {"min_tokens": 1}, "min_tokens"),
+        ("/v1/chat/completions", {"ignore_eos": True}, "ignore_eos"),
+        ("/v1/chat/completions", {"stop_token_ids": [0]}, "stop_token_ids"),
+        ("/v1/chat/completions", {"functions": [{"name": "f"}]}, "functions"),
+        ("/v1/chat/completions", {"guided_regex": "a"}, "guided_regex"),
+        ("/v1/chat/completions", {"json_schema": {}}, "json_schema"),
+        ("/v1/chat/completions", {"best_of": 2}, "best_of"),
+        ("/v1/chat/completions", {"use_beam_search": True}, "use_beam_search"),
+        ("/v1/chat/completions", {"add_generation_prompt": False}, "add_generation_prompt"),
         ("/v1/completions", {"prompt": "a"}, "prompt"),
+        ("/api/chat", {"options": {"logit_bias": {"5": 1}}}, "logit_bias"),
+        ("/api/generate", {"prompt": "a", "context": [1]}, "context"),
+        ("/api/generate", {"prompt": "a", "template": "Q: {{.Prompt}}"}, "template"),
         ("/api/chat", {"format": "json"}, "format"),
         ("/api/chat", {"think": True}, "think"),
         ("/api/chat", {"messages": [{"role": "user", "images": ["AAAA"]}]}, "images"),
@@ -91,6 +103,56 @@ def test_a_field_that_callers_depend_on_is_refused_by_name(puppets, path, fields
     assert response.status_code == 400
     assert f"`{named}`" in response.text
     assert "puppet:Puppet" in response.text
+
+
+@on_chat_routes
+def test_values_that_change_nothing_are_neither_refused_nor_reported(puppets, route):
+    idle = {"logit_bias": {}, "min_tokens": 0, "ignore_eos": False, "stop_token_ids": []}
+    idle |= {"skip_special_tokens": True, "spaces_between_special_tokens": True}
+    fields = {"chat_template_kwargs": {}, "grammar": "", "logprobs": False}
+    if not route.is_ollama:
+        fields |= {"best_of": 1, "echo": False, "use_beam_search": False, "length_penalty": 1.0}
+        fields |= {"continue_final_message": False, "add_generation_prompt": True, "functions": []}
+    strict = {"x-shunter-strict": "true"}
+    assert route.ask(puppets, "plain", sampling=idle, headers=strict, **fields).text == "ok"
+
+
+@on_every_route
+def test_token_level_fields_reach_the_engine(puppets, route):
+    asked = {"logit_bias": {"5": -1.5}, "min_tokens": 0, "ignore_eos": True, "typical_p": 0.5}
+    asked |= {"stop_token_ids": [7], "skip_special_tokens": False}
+    sampling = json.loads(route.ask(puppets, "able", sampling=asked, script=ECHO).text)["sampling"]
+    assert {name: sampling[name] for name in asked} == asked
+
+
+@on_every_route
+def test_load_time_settings_are_reported(puppets, route):
+    answer = route.ask(puppets, "able", batch=8, f16=True, guided_decoding_backend="outlines")
+    assert answer.headers["x-shunter-ignored"] == "batch, f16, guided_decoding_backend"
+
+
+def test_a_reasoning_budget_is_refused_only_where_reasoning_would_outrun_it(puppets):
+    assert puppets.chat("able", thinking_budget=9).json()["error"]["param"] == "thinking_budget"
+    assert (
+        puppets.chat("plain", thinking_budget=9).headers["x-shunter-ignored"] == "thinking_budget"
+    )
+
+
+def test_a_continuation_is_refused_only_if_it_was_asked_for(puppets):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well,"}]
+    assert puppets.chat("plain", messages=messages, continue_final_message=True).status_code == 400
+    habit = puppets.post("/api/chat", model="plain", messages=messages)
+    assert habit.headers["x-shunter-ignored"] == "continue_final_message"
+
+
+def test_an_engines_error_names_the_field_as_the_client_did(puppets):
+    fault = {
+        "raise": "InvalidRequest",
+        "message": "`output_format` is bad",
+        "field": "output_format",
+    }
+    error = puppets.chat("able", guided_regex="(", script=[fault]).json()["error"]
+    assert (error["param"], error["message"]) == ("guided_regex", "`guided_regex` is bad")
 
 
 def test_tools_that_may_not_be_called_need_no_support(puppets):

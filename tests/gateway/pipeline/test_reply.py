@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.routes import on_chat_routes, on_every_route
+from tests.support.routes import Route, on_chat_routes, on_every_route
 
 
 @on_chat_routes
@@ -23,6 +23,24 @@ def test_stops_apply_to_the_answer_only(puppets, route):
     answer = route.ask(puppets, "plain", sampling={"stop": ["HALT"]}, script=script)
     assert answer.text == "fine"
     assert "HALT?" in json.dumps(answer.objects)
+
+
+@on_chat_routes
+@pytest.mark.parametrize("switch", [{}, {"think": True}], ids=["by default", "as asked"])
+@pytest.mark.parametrize("thought", ["HALT?", "hmm"])
+def test_a_servers_own_stops_do_not_end_its_reasoning(puppets, route, switch, thought):
+    script = [{"reason": thought}, "fine HALT more"]
+    answer = route.ask(puppets, "able", sampling={"stop": ["HALT"]}, script=script, **switch)
+    assert (answer.reasoning, answer.text) == (thought, "fine ")
+
+
+def test_a_server_gets_no_stops_that_could_cut_a_call(puppets):
+    def seen(**fields):
+        return puppets.say("able", stop='"HALT"', script=[{"say": "request"}], **fields)
+
+    assert json.loads(seen())["sampling"]["stop"] == ['"HALT"']
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert json.loads(seen(tools=tools))["sampling"]["stop"] == []
 
 
 @on_chat_routes
@@ -80,6 +98,15 @@ def test_each_prompt_of_a_list_gets_its_choices_in_order(puppets):
         model="able", prompt=["a", "b"], n=2, extra_body={"script": [{"say": "request"}]}
     )
     assert [json.loads(c.text)["prompt"]["content"] for c in reply.choices] == list("aabb")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_text_is_echoed_without_the_engine_and_is_no_part_of_the_answer(puppets, stream):
+    route = Route("/v1/completions", stream)
+    answer = route.ask(puppets, "able", "Say END: ", echo=True, stop="END", script=["ok"])
+    assert (answer.text, answer.completion_tokens) == ("Say END: ok", 1)
+    chat = Route("/v1/chat/completions", stream).ask(puppets, "plain", "Hi. ", echo=True)
+    assert chat.text == "Hi. ok"
 
 
 def _history(turns):

@@ -1,6 +1,9 @@
+import codecs
+import itertools
 import random
 
-from shunter_gateway.pipeline.stops import StopScanner
+from shunter import Logprob, TextDelta
+from shunter_gateway.pipeline.stops import StopFilter, StopScanner
 
 
 def expected(text, stops):
@@ -25,6 +28,28 @@ def test_the_result_does_not_depend_on_how_the_text_is_cut():
             if scanner.matched is None:
                 sent += scanner.feed(piece)
         assert (sent + scanner.release(), scanner.matched) == expected("".join(pieces), stops)
+
+
+def test_each_delta_goes_out_with_the_tokens_of_its_text():
+    chance = random.Random(2)
+    for _ in range(3000):
+        text = "".join(chance.choices("ab🚂", k=chance.randint(1, 12)))
+        stops = ["".join(chance.choices("ab🚂", k=chance.randint(1, 4))) for _ in range(2)]
+        data = text.encode()
+        cuts = sorted({0, len(data), *chance.choices(range(len(data)), k=6)})
+        decode = codecs.getincrementaldecoder("utf-8")().decode
+        scanner, sent = StopFilter(stops, whole_tokens=True), []
+        for start, end in itertools.pairwise(cuts):
+            logprob = Logprob(token=data[start:end], logprob=-1)
+            if scanner.matched is None:
+                sent.append(
+                    scanner.feed(TextDelta(text=decode(logprob.token), logprobs=(logprob,)))
+                )
+        sent += filter(None, [scanner.release()])
+        decode = codecs.getincrementaldecoder("utf-8")().decode
+        for delta in sent:
+            assert decode(b"".join(each.token for each in delta.logprobs)) == delta.text
+        assert ("".join(delta.text for delta in sent), scanner.matched) == expected(text, stops)
 
 
 def test_only_what_may_begin_a_stop_is_held():
