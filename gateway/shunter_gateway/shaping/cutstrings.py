@@ -12,7 +12,7 @@ _TOKEN = regex.compile(
 )
 _NOT_IN_GO = regex.compile(r"\(\?.*|\\[1-9gGKmMX]")
 _MULTILINE = regex.compile(r"\(\?[a-zA-Z]*m")
-_LOOKS_AHEAD = ("$", r"\Z", r"\b", r"\B")
+_ANCHORS = ("^", "$", r"\Z", r"\b", r"\B")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Cutstring:
         """Raises `ValueError`."""
         multiline = bool(_MULTILINE.search(source))
         tokens = [_from_go(token, multiline) for token in _TOKEN.findall(source)]
-        probe = "".join(rf"(?:\Z[\s\S]|{t})" if t in _LOOKS_AHEAD else t for t in tokens)
+        # An anchor at the end of what has come so far is undecided, as a character would be.
+        probe = "".join(rf"(?:\Z[\s\S]|{t})" if t in _ANCHORS else t for t in tokens)
         try:
             pattern = regex.compile("".join(tokens))
             return cls(source, pattern, regex.compile(rf"(?>{probe})[\s\S](*FAIL)"))

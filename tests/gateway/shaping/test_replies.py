@@ -78,6 +78,7 @@ def test_trimming_pieces_gives_what_trimming_the_whole_gives():
     ("source", "pieces", "expected"),
     [
         ("(?s)<t>.*?</t>", ["a<", "t>x\n", "</t>b", "c<", "d"], ["a", "", "b", "c", "<d", ""]),
+        ("(?m)[^a]*?^", ["ab", "\n", "a"], ["a", "", "a", ""]),
         (r"\d+", ["a1", "2b", "3"], ["a", "b", "", ""]),
         (r"\Qa.\E[[:digit:]]\z", ["ab1a.", "1"], ["ab1", "", ""]),
     ],

@@ -1,0 +1,214 @@
+# ruff: noqa: E501 (the table of errors reads best with a row on each line)
+"""Reading a models folder. The GGUFs are synthetic: tiny, with random weights."""
+
+import codecs
+import random
+import shutil
+import textwrap
+
+import pytest
+
+from shunter import NotFound, Sampling
+from shunter_gateway.cli.setup import Setup
+from shunter_gateway.models.store import Stored
+from tests.support.gateway import PUPPET
+from tests.support.tiny_gguf import random_gguf, tiny_adapter, tiny_gguf
+
+GOOD = "name: good\nparameters:\n  model: w.gguf\n"
+FULL = """\
+name: größe
+context_size: 512
+threads: 2
+f16: false
+gpu_layers: 99999999
+backend: llama-cpp
+parameters: {model: w.gguf, temperature: 0, top_k: 5, seed: -1, max_tokens: 0, batch: 64, echo: on}
+stopwords: ["HUMAN:"]
+roles: {user: "${HOME} "}
+cutstrings: ['\\d+']
+trimspace: ["A:"]
+template:
+  chat: talk
+  completion: |-
+    Q: {{.Input}} A:\x20
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHUNTER_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "models").mkdir()
+    tiny_gguf(folder / "w.gguf")
+    return folder
+
+
+@pytest.fixture
+def catalog(folder):
+    return Setup(None, models_dir=folder).catalog
+
+
+async def listed(catalog):
+    return [model.entry.name for model in await catalog.models()]
+
+
+def texts(template):
+    return "".join(passage.text for passage in template.render({}))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-16"),
+    ],
+    ids=["plain", "bom-crlf", "utf-16"],
+)
+async def test_each_key_reaches_its_place(folder, catalog, save):
+    (folder / "any.YML").write_bytes(save(FULL))
+    (folder / "talk.tmpl").write_bytes(save("é\n{{.Input}}\n"))
+    entry = (await catalog.find("Größe:latest")).entry
+    spec, shaping = entry.host.spec, entry.shaping
+    assert (spec.model, spec.context) == (str(folder / "w.gguf"), 512)
+    assert (spec.options.threads, spec.options.batch, spec.options.kv_type) == (2, 64, "f32")
+    assert entry.config.defaults == Sampling(temperature=0, top_k=5, stop=("HUMAN:",))
+    assert (shaping.roles["user"], shaping.trimspace, shaping.echo) == ("${HOME} ", ("A:",), True)
+    assert shaping.cutstrings[0].source == r"\d+"
+    assert texts(shaping.chat_template) == "é\n\n"
+    assert texts(shaping.completion_template) == "Q:  A: "
+    assert catalog.folder.survey.notes == []
+
+
+async def test_only_whole_models_are_offered(folder, catalog):
+    weights = (folder / "w.gguf").read_bytes()
+    for name in ("B.GGUF", "._w.gguf", "w2.gguf.part"):
+        (folder / name).write_bytes(weights)
+    for name, size in (("half", len(weights) // 2), ("empty", 0)):
+        (folder / f"{name}.gguf").write_bytes(weights[:size])
+    tiny_adapter(folder / "style.gguf", seed=1)
+    random_gguf(folder / "eyes.gguf", "clip", {}, {"v.weight": (4, 4)})
+    tiny_gguf(folder / "big-00001-of-00002.gguf", metadata={"split.count": 2})
+    assert await listed(catalog) == ["B", "w"]
+    assert await catalog.find("w.gguf") is await catalog.find("w")
+    with pytest.raises(NotFound, match="truncated"):
+        await catalog.find("half")
+    assert catalog.folder.survey.errors == []
+
+    (folder / "half.gguf").write_bytes(weights)
+    random_gguf(folder / "big-00002-of-00002.gguf", "llama", {}, {"rest.weight": (4, 4)})
+    assert await listed(catalog) == ["B", "big", "half", "w"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (GOOD + "threads: many", ":4: threads: Expected `int`"),
+        (GOOD + "context_size: 3", ":4: context_size: This must be at least 16"),
+        (GOOD + "  top_p: 7", ":4: parameters.top_p: Expected `float` <= 1.0"),
+        (GOOD + "cutstrings:\n- a\n- '('", ":6: cutstrings.1: '(' is not a valid regular"),
+        (GOOD + "trimspace: true", ":4: trimspace: This is a list of prefixes"),
+        (GOOD + "template: {chat: nowhere}", ":4: template.chat: There is no file"),
+        (GOOD + "template: {chat: loop}", "loop.tmpl:2: `range` is not supported"),
+        (GOOD + "template: {chat: '{{.Instruction}}'}", ":4: template.chat: This has no {{.Input}}"),
+        (GOOD + "template: {chat: ../decoy}", ":4: template.chat: This leads outside"),
+        (GOOD + "template: {completion: link}", ":4: template.completion: This leads outside"),
+        (GOOD + "mmproj: ../decoy.gguf", ":4: mmproj: This leads outside"),
+        (GOOD.replace("w.gguf", "../decoy.gguf"), ":3: parameters.model: This leads outside"),
+        (GOOD.replace("w.gguf", "W.guf"), "There is no file 'W.guf'. Did you mean 'w.gguf'?"),
+        (GOOD.replace("w.gguf", "loop.tmpl"), "loop.tmpl is not a GGUF file"),
+        (GOOD.replace("w.gguf", "huggingface://a/b"), ":3: parameters.model: Nothing is downloaded"),
+        (GOOD + "\troles: {}", ":4: This is not valid YAML"),
+        ("name: good", "parameters.model: This key is required"),
+        ("just words", "Expected lines of `key: value`"),
+        ("", "This file is empty"),
+    ],
+    ids=lambda value: value[-24:],
+)  # fmt: skip
+async def test_a_fault_costs_one_model_and_says_where(folder, catalog, content, message):
+    (folder / "loop.tmpl").write_text("\n{{range .Input}}{{end}}")
+    (folder.parent / "decoy.tmpl").write_text("{{.Input}}")
+    (folder / "link.tmpl").symlink_to(folder.parent / "decoy.tmpl")
+    for copy in (folder.parent / "decoy.gguf", folder / "good.gguf"):
+        shutil.copy(folder / "w.gguf", copy)
+    (folder / "good.yaml").write_text(content)
+    assert await listed(catalog) == ["good.gguf", "w"]
+    [error] = catalog.folder.survey.errors
+    assert error.startswith(str(folder / "good.yaml"))
+    assert message in error
+    with pytest.raises(NotFound) as caught:
+        await catalog.find("good")
+    assert error in caught.value.message
+
+
+async def test_a_list_gives_several_models_and_a_name_means_one(folder, catalog):
+    items = [GOOD, "name: [x]", GOOD.replace("good", "other"), GOOD.replace("good", "GOOD")]
+    (folder / "all.yaml").write_text("".join(f"-\n{textwrap.indent(i, '  ')}\n" for i in items))
+    assert await listed(catalog) == ["good", "other", "w"]
+    assert "3.name: Another model in this folder" in catalog.folder.survey.errors[1]
+
+
+async def test_keys_that_are_not_used_are_reported(folder, catalog):
+    rest = (
+        "  tfz: 1\nmmap: true\nstop_words: [x]\ntop_k: 1\ntemplate:\n  chat_message: m\n  chat: c"
+    )
+    (folder / "good.yaml").write_text(GOOD + rest)
+    assert (await catalog.find("good")).entry.shaping.chat_template is None
+    assert [note.partition(".yaml:")[2] for note in catalog.folder.survey.notes] == [
+        "5: mmap: Shunter does not use this key.",
+        "6: stop_words: Shunter does not use this key. Did you mean 'stopwords'?",
+        "7: top_k: Shunter does not use this key. It belongs under `parameters`.",
+        "4: parameters.tfz: Shunter does not use this key.",
+        "9: template.chat_message: Shunter does not use this key.",
+        "10: template.chat: The model's own template is used instead.",
+    ]
+
+
+async def test_a_model_is_replaced_only_when_its_own_files_change(folder, catalog):
+    (folder / "sub").mkdir()
+    (folder / "good.yaml").write_text(GOOD.replace("w.gguf", "sub/v.gguf"))
+    assert await listed(catalog) == ["w"]
+    tiny_gguf(folder / "sub/v.gguf")
+    good, bare = await catalog.find("good"), await catalog.find("w")
+    (folder / "sub/v.gguf.tmpl").write_text("Q {{.Input}}")
+    assert texts((await catalog.find("good")).entry.shaping.chat_template) == "Q "
+    assert await catalog.find("w") is bare
+    good = await catalog.find("good")
+    tiny_gguf(folder / "w.gguf", "hybrid")
+    assert await catalog.find("w") is not bare
+    assert await catalog.find("good") is good
+    (folder / "good.yaml").rename(folder / "renamed.yaml")
+    assert await catalog.find("good") is good
+    (folder / "renamed.yaml").write_text("[")
+    with pytest.raises(NotFound, match=r"renamed\.yaml:1"):
+        await catalog.find("good")
+    shutil.rmtree(folder)
+    assert await listed(catalog) == []
+
+
+async def test_the_order_of_names(folder):
+    for name in ("configured", "alias", "stored"):
+        shutil.copy(folder / "w.gguf", folder / f"{name}.gguf")
+    model = f"{{engine: '{PUPPET}', aliases: [alias, '*']}}"
+    (folder / "shunter.yaml").write_text(f"models_dir: .\nmodels: {{configured: {model}}}")
+    catalog = Setup(folder / "shunter.yaml").catalog
+    catalog.store.add(Stored(name="stored", engine=PUPPET, model="x"))
+    assert await listed(catalog) == ["configured", "stored", "w"]
+    asked = ("configured", "alias", "stored", "w", "../models/w.gguf", str(folder / "w.gguf"))
+    engines = [(await catalog.find(name)).entry.engine for name in asked]
+    assert engines == [PUPPET, PUPPET, PUPPET, "llamacpp", PUPPET, PUPPET]
+    assert catalog.folder.survey.errors == []
+
+
+async def test_no_damage_to_a_file_reaches_another_model(folder, catalog):
+    rng = random.Random(5)
+    (folder / "talk.tmpl").write_text("{{.Input}}")
+    scraps = ["", ": ", "\n", "[", "- ", "~", '"\\0"', "x" * 300, "&a [*a]", "1e999", "{{", ".nan"]
+    for number in range(120):
+        at = rng.randrange(len(FULL))
+        (folder / "a.yaml").write_text(
+            FULL[:at] + rng.choice(scraps) + FULL[at + rng.randrange(9) :] + "\n#" + "." * number
+        )
+        names, errors = await listed(catalog), catalog.folder.survey.errors
+        assert names[-1] == "w"
+        assert len(names) + len(errors) == 2
