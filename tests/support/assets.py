@@ -16,17 +16,31 @@ from filelock import FileLock
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("SHUNTER_TEST_CACHE") or ROOT / ".cache/tests")
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 _CONDA_PACKAGES = {"ollama": "ollama=*=cpu*", "llama-server": "llama.cpp=*=cpu*"}
 
 
-@cache
 def small_gguf(tag=None):
     """SmolLM2-135M-Instruct, converted to Q8_0, or to `tag`, by Shunter itself."""
+    model, folder = (f"{SMALL_MODEL}:{tag}", f"small-{tag}") if tag else (SMALL_MODEL, "small")
+    return _converted(model, folder)
+
+
+def embedder_gguf():
+    return _converted(EMBEDDER, "embedder")
+
+
+def reranker_gguf():
+    return _converted(RERANKER, "reranker")
+
+
+@cache
+def _converted(model, folder):
     from shunter import ModelSpec
     from shunter_engines.llamacpp import weights
 
-    model, folder = (f"{SMALL_MODEL}:{tag}", f"small-{tag}") if tag else (SMALL_MODEL, "small")
     spec = ModelSpec(model=model, options=None, config_dir=ROOT, folder=CACHE / folder)
     weights.prepare(spec, lambda progress: None, 2)
     return weights.locate(spec)[0]

@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 COMMIT = "c0ffee00" * 5
@@ -44,7 +45,8 @@ class Hub:
         self._server.server_close()
 
     def add_folder(self, repo, folder):
-        self.repos[repo] = {path.name: path.read_bytes() for path in folder.iterdir()}
+        files = filter(Path.is_file, folder.rglob("*"))
+        self.repos[repo] = {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
     @property
     def weight_downloads(self):

@@ -3,9 +3,10 @@
 import math
 import struct
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from msgspec import Struct
 
@@ -18,12 +19,32 @@ _SHORT_ARRAY = 1024  # has room for one value per layer
 _LONGEST = 2**26  # of any string or list, so that a damaged length cannot exhaust the memory
 _QUANTIZATIONS = {number: name for name, number in FILE_TYPES.items()}
 
+USUAL_LENGTH = "max_seq_length"
+"""Our own key, under the architecture: the tokens that sentence-transformers reads of a text."""
+
+
+class Pooling(IntEnum):
+    """The values of `pooling_type` that make one result of an input's tokens."""
+
+    MEAN = 1
+    CLS = 2
+    LAST = 3
+    RANK = 4
+
 
 class Header(Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any]
     """Scalars, strings and short lists of numbers, under their GGUF keys."""
     parameters: int
     quantization: str | None
+    classifier: frozenset[str] = frozenset()
+    """The names of the tensors of a classifier head."""
+
+
+class _Split(NamedTuple):
+    metadata: dict[str, Any]
+    parameters: int
+    classifier: list[str]
 
 
 def read_header(files: Sequence[Path]) -> Header:
@@ -32,17 +53,18 @@ def read_header(files: Sequence[Path]) -> Header:
         splits = [_read_split(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     except OSError as error:
         raise EngineFailure(f"Cannot read {error.filename}: {error.strerror}.") from error
-    metadata = dict(splits[0][0])
+    metadata = dict(splits[0].metadata)
     file_type = metadata.get("general.file_type")
     return Header(
         metadata=metadata,
-        parameters=sum(parameters for _, parameters in splits),
+        parameters=sum(split.parameters for split in splits),
+        classifier=frozenset(name for split in splits for name in split.classifier),
         quantization=_QUANTIZATIONS.get(file_type) if isinstance(file_type, int) else None,
     )
 
 
 @lru_cache(maxsize=1024)
-def _read_split(path: Path, size: int, _modified: int) -> tuple[dict[str, Any], int]:
+def _read_split(path: Path, size: int, _modified: int) -> _Split:
     with path.open("rb") as file:
         _check_magic(path, file)
         try:
@@ -77,7 +99,7 @@ class _Parser:
         self._size = size
         self._longest = min(size, _LONGEST)
 
-    def parse(self) -> tuple[dict[str, Any], int]:
+    def parse(self) -> _Split:
         if (version := self._number("I")) not in (2, 3):
             raise ValueError(f"format version {version}, where llama.cpp reads 2 and 3")
         tensors, keys = self._length(), self._length()
@@ -88,8 +110,11 @@ class _Parser:
             if (value := self._value()) is not None:
                 metadata[key] = value
         parameters = data_size = 0
+        classifier = []
         for _ in range(tensors):
-            values, end = self._tensor()
+            name, values, end = self._tensor()
+            if name.startswith("cls."):
+                classifier.append(name)
             parameters += values
             data_size = max(data_size, end)
         alignment = metadata.get("general.alignment", 32)
@@ -97,17 +122,17 @@ class _Parser:
             raise ValueError(f"alignment {alignment!r}")
         if tensors:
             self._skip(-self._file.tell() % alignment + data_size)
-        return metadata, parameters
+        return _Split(metadata, parameters, classifier)
 
-    def _tensor(self) -> tuple[int, int]:
-        """How many values the next tensor has, and where its data ends."""
+    def _tensor(self) -> tuple[str, int, int]:
+        """The next tensor's name, how many values it has, and where its data ends."""
         name, dimensions = self._string(), self._number("I")
         if not name or dimensions > 4:
             raise ValueError("the list of tensors makes no sense")
         values = math.prod(self._numbers("Q", dimensions))
         kind, offset = self._number("I"), self._number("Q")
         block_values, block_bytes = BLOCK_SIZES.get(kind, (1, 0))  # llama.cpp judges new types
-        return values, offset + values // block_values * block_bytes
+        return name, values, offset + values // block_values * block_bytes
 
     def _value(self) -> Any:
         kind = self._number("I")

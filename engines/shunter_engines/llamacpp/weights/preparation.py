@@ -11,6 +11,7 @@ from shunter import EngineFailure, ModelSpec, Progress
 from shunter_engines.llamacpp.weights import store
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.converter import convert
+from shunter_engines.llamacpp.weights.conversion.families import default_tag
 from shunter_engines.llamacpp.weights.header import read_header
 from shunter_engines.llamacpp.weights.hub import Repository
 from shunter_engines.llamacpp.weights.meter import Report
@@ -67,7 +68,8 @@ def _from_hub(model: HubModel, work: Path, report: Report, threads: int) -> _Nam
     splits = select_gguf(repository.files, model.tag, model.repo, PREFERRED_TAGS)
     if splits is None:
         checkpoint = Checkpoint(model.repo, repository.files, repository.fetch)
-        return _converted(checkpoint, conversion_target(model.tag), work, report, threads)
+        quantization = conversion_target(model.tag or default_tag(checkpoint))
+        return _converted(checkpoint, quantization, work, report, threads)
     projector = select_projector(splits[0], repository.files, one_source=True)
     names = [*splits, projector] if projector else splits
     files = list(zip(names, repository.fetch(names), strict=True))

@@ -31,8 +31,8 @@ TARGETS = (
 )  # fmt: skip
 
 
-def conversion_target(tag: str | None) -> str:
-    target = (tag or "Q8_0").upper()
+def conversion_target(tag: str) -> str:
+    target = tag.upper()
     if target not in TARGETS:
         raise EngineFailure(
             f"Safetensors cannot be converted to '{tag}'. The tags are {', '.join(TARGETS)}."

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from shunter import EngineFailure
-from shunter_engines.llamacpp.weights.conversion.checkpoint import fingerprint
+from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint, fingerprint
+from shunter_engines.llamacpp.weights.conversion.families import default_tag
 from shunter_engines.llamacpp.weights.header import read_header
 from shunter_engines.llamacpp.weights.quantizations import conversion_target
 from shunter_engines.llamacpp.weights.selection import select_gguf, split_names
@@ -106,7 +107,8 @@ def _local(path: Path, tag: str | None) -> LocalGguf | LocalCheckpoint:
         return LocalGguf(whole_gguf(path))
     if splits := select_gguf([file.name for file in path.iterdir()], tag, str(path)):
         return LocalGguf(whole_gguf(path / splits[0]))
-    return LocalCheckpoint(path, conversion_target(tag), fingerprint(path))
+    quantization = conversion_target(tag or default_tag(Checkpoint.in_folder(path)))
+    return LocalCheckpoint(path, quantization, fingerprint(path))
 
 
 def _nearest_name(path: Path) -> str:

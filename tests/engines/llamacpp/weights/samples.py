@@ -94,12 +94,12 @@ def write_checkpoint(folder, *, tokenizer="gpt-2", shards=1, dtype="F32", **chan
     (folder / "tokenizer.json").write_bytes(_tokenizer(tokenizer).encode())
     tensors = list(_weights(config).items())
     if shards == 1:
-        _write_safetensors(folder / "model.safetensors", tensors, dtype)
+        write_safetensors(folder / "model.safetensors", tensors, dtype)
         return folder
     places = {}
     for shard in range(shards):
         name = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
-        _write_safetensors(folder / name, tensors[shard::shards], dtype)
+        write_safetensors(folder / name, tensors[shard::shards], dtype)
         places |= {tensor: name for tensor, _ in tensors[shard::shards]}
     index = {"metadata": {}, "weight_map": places}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
@@ -140,7 +140,7 @@ def _weights(config):
     }
 
 
-def _write_safetensors(path, tensors, dtype):
+def write_safetensors(path, tensors, dtype):
     header, blocks, end = {"__metadata__": {"format": "pt"}}, [], 0
     for name, values in tensors:
         blocks.append(gguf.quantize(values, gguf.GGMLQuantizationType[dtype]).tobytes())

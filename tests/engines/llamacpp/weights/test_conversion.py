@@ -146,7 +146,7 @@ def test_an_unknown_tag_lists_the_known_ones(models, hub, folder):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, "only Llama and Mistral"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "only Llama, Mistral"),
         ({"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),
         ({"num_hidden_layers": 1}, "no place for the tensor model.layers.1"),
         ({"intermediate_size": 32}, "implies (32, 64)"),

@@ -24,9 +24,16 @@ def has_safetensors(names: Collection[str]) -> bool:
 def fingerprint(folder: Path) -> str:
     """Changes whenever a file that a conversion may read does."""
     kinds = (".json", ".jinja", ".safetensors")
-    files = sorted(path for path in folder.iterdir() if path.suffix in kinds and path.is_file())
-    facts = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    names = [n for n in _names_in(folder) if n.endswith(kinds) and (folder / n).is_file()]
+    stats = {name: (folder / name).stat() for name in sorted(names)}
+    facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _names_in(folder: Path) -> set[str]:
+    """sentence-transformers keeps each module's config in a folder of its own."""
+    paths = (*folder.iterdir(), *folder.glob("[0-9]*/config.json"))
+    return {path.relative_to(folder).as_posix() for path in paths}
 
 
 def _is_shard(name: str) -> bool:
@@ -47,8 +54,7 @@ class Checkpoint:
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
-        names = {path.name for path in folder.iterdir()}
-        return cls(str(folder), names, lambda wanted: [folder / name for name in wanted])
+        return cls(str(folder), _names_in(folder), lambda names: [folder / n for n in names])
 
     def refusal(self, reason: str) -> EngineFailure:
         repo = "org/repo" if Path(self.place).is_absolute() else self.place

@@ -12,7 +12,6 @@ from shunter_engines.llamacpp import binding
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.families import read_network
 from shunter_engines.llamacpp.weights.conversion.network import Float32, Metadata
-from shunter_engines.llamacpp.weights.conversion.vocabulary import Vocabulary
 from shunter_engines.llamacpp.weights.conversion.writer import write_gguf
 from shunter_engines.llamacpp.weights.meter import INTERVAL, Meter, Report
 from shunter_engines.llamacpp.weights.quantizations import FILE_TYPES, FLOAT_BYTES
@@ -41,7 +40,7 @@ def convert(
         "general.basename": Path(checkpoint.place).name or "model",
         **_sampling(checkpoint),
         **network.metadata(),
-        **Vocabulary(checkpoint, network.vocabulary_size).metadata(),
+        **network.vocabulary(checkpoint),
     }
     floats, quantized = work / "floats.part", work / "quantized.part"
     _remove(floats, quantized)  # a killed conversion leaves them

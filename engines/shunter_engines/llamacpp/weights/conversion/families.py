@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from shunter_engines.llamacpp.weights.conversion.bert import read_bert
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.llama import read_llama, read_mistral
 from shunter_engines.llamacpp.weights.conversion.network import Network
@@ -13,6 +14,12 @@ _FAMILIES: dict[str, Callable[[Checkpoint], Network]] = {
     "LlamaForCausalLM": read_llama,
     "LLaMAForCausalLM": read_llama,
     "MistralForCausalLM": read_mistral,
+    "BertModel": read_bert,
+    "BertForMaskedLM": read_bert,
+    "BertForSequenceClassification": read_bert,
+    "XLMRobertaModel": read_bert,
+    "XLMRobertaForMaskedLM": read_bert,
+    "XLMRobertaForSequenceClassification": read_bert,
 }
 _QUANTIZER_FILES = ("quantize_config.json", "quant_config.json", "hf_quant_config.json")
 
@@ -23,13 +30,24 @@ class _Config(Struct):
     compression_config: dict[str, Any] | None = None
     quantization: Any = None  # MLX
 
+    @property
+    def architecture(self) -> str:
+        return (self.architectures or ["not named"])[0]
+
+
+def default_tag(checkpoint: Checkpoint) -> str:
+    """Encoders are small, and Q8_0 moves their vectors and scores measurably."""
+    architecture = checkpoint.json("config.json", _Config).architecture
+    return "F16" if _FAMILIES.get(architecture) is read_bert else "Q8_0"
+
 
 def read_network(checkpoint: Checkpoint) -> Network:
     config = checkpoint.json("config.json", _Config)
-    architecture = (config.architectures or ["not named"])[0]
+    architecture = config.architecture
     if architecture not in _FAMILIES:
         raise checkpoint.refusal(
-            f"its architecture is {architecture}, and only Llama and Mistral are converted"
+            f"its architecture is {architecture}, and only Llama, Mistral, and BERT or XLM-RoBERTa "
+            "as an embedding model or reranker are converted"
         )
     settings = config.quantization_config or config.compression_config or {}
     if settings or config.quantization or any(n in checkpoint.names for n in _QUANTIZER_FILES):

@@ -7,23 +7,29 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
-from shunter_engines.llamacpp.weights.conversion.network import Copied, Metadata, Network, Tensors
-from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
+from shunter_engines.llamacpp.weights.conversion.network import (
+    Copied,
+    Count,
+    Metadata,
+    Network,
+    Positive,
+    Tensors,
+    take_tensor,
+)
+from shunter_engines.llamacpp.weights.conversion.vocabulary import Vocabulary
 
-_Count = Annotated[int, Meta(gt=0, lt=2**32)]
-_Positive = Annotated[float, Meta(gt=0, le=3e38)]
 _EMBEDDING, _OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 
 
 class _Rope(Struct):
     rope_type: str | None = None
     type: str = "default"  # the older spelling
-    rope_theta: _Positive | None = None
+    rope_theta: Positive | None = None
     partial_rotary_factor: float = 1
-    factor: _Positive = 1.0
-    low_freq_factor: _Positive = 1
-    high_freq_factor: _Positive = 4
-    original_max_position_embeddings: _Count | None = None
+    factor: Positive = 1.0
+    low_freq_factor: Positive = 1
+    high_freq_factor: Positive = 4
+    original_max_position_embeddings: Count | None = None
 
     @property
     def kind(self) -> str:
@@ -34,30 +40,26 @@ class _Llama(Struct, kw_only=True):
     """config.json, with transformers' defaults for the keys that a file may leave out."""
 
     vocab_size: Annotated[int, Meta(gt=0, le=2**21)]
-    hidden_size: _Count
-    intermediate_size: _Count
-    num_hidden_layers: _Count
-    num_attention_heads: _Count
-    num_key_value_heads: _Count | None = None
-    head_dim: _Count | None = None
-    max_position_embeddings: _Count = 2048
-    rms_norm_eps: _Positive = 1e-6
+    hidden_size: Count
+    intermediate_size: Count
+    num_hidden_layers: Count
+    num_attention_heads: Count
+    num_key_value_heads: Count | None = None
+    head_dim: Count | None = None
+    max_position_embeddings: Count = 2048
+    rms_norm_eps: Positive = 1e-6
     hidden_act: str = "silu"
     tie_word_embeddings: bool = False
     attention_bias: bool = False
     mlp_bias: bool = False
     partial_rotary_factor: float | None = None
-    rope_theta: _Positive = 10_000.0
+    rope_theta: Positive = 10_000.0
     rope_scaling: _Rope | None = None
     rope_parameters: _Rope | None = None  # transformers 5 keeps the last two in here
 
     @property
     def architecture(self) -> str:
         return "llama"
-
-    @property
-    def vocabulary_size(self) -> int:
-        return self.vocab_size
 
     @property
     def _context(self) -> int:
@@ -109,6 +111,9 @@ class _Llama(Struct, kw_only=True):
             metadata |= {"rope.scaling.type": "linear", "rope.scaling.factor": self._rope.factor}
         return {f"llama.{key}": value for key, value in metadata.items()}
 
+    def vocabulary(self, checkpoint: Checkpoint) -> Metadata:
+        return Vocabulary(checkpoint, self.vocab_size).metadata()
+
     def tensors(self, checkpoint: Checkpoint) -> Tensors:
         stored = checkpoint.tensors()
         if self.tie_word_embeddings and _EMBEDDING not in stored and _OUTPUT in stored:
@@ -117,16 +122,9 @@ class _Llama(Struct, kw_only=True):
         half = self._head_size // 2
         tensors: Tensors = {}
         for source, name, shape in self._layout():
-            if (tensor := stored.pop(source, None)) is None:
-                if source == _OUTPUT and self.tie_word_embeddings:
-                    continue
-                raise checkpoint.refusal(f"it lacks the tensor {source}")
-            if tensor.dtype not in FLOAT_BYTES:
-                raise checkpoint.refusal(f"{source} is stored as {tensor.dtype}")
-            if tensor.shape != shape:
-                raise checkpoint.refusal(
-                    f"{source} has the shape {tensor.shape}, where config.json implies {shape}"
-                )
+            if source == _OUTPUT and self.tie_word_embeddings and source not in stored:
+                continue
+            tensor = take_tensor(checkpoint, stored, source, shape)
             if ".attn_q." in name or ".attn_k." in name:
                 tensors[name] = Copied(tensor, [r for i in range(half) for r in (i, i + half)])
             else:
@@ -179,9 +177,9 @@ class _Llama(Struct, kw_only=True):
 
 
 class _Mistral(_Llama, kw_only=True):
-    num_key_value_heads: _Count | None = 8
-    max_position_embeddings: _Count = 131_072
-    sliding_window: _Count | None = 4096
+    num_key_value_heads: Count | None = 8
+    max_position_embeddings: Count = 131_072
+    sliding_window: Count | None = 4096
 
     @property
     def _context(self) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 TokenId = Annotated[int, Meta(ge=0)]
-_Step = dict[str, Any]
+Step = dict[str, Any]
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -53,9 +53,9 @@ class _Model(Struct):
 class Tokenizer(Struct):
     model: _Model
     added_tokens: list[AddedToken] = []
-    normalizer: _Step | None = None
-    pre_tokenizer: _Step | None = None
-    post_processor: _Step | None = None
+    normalizer: Step | None = None
+    pre_tokenizer: Step | None = None
+    post_processor: Step | None = None
 
     @property
     def vocabulary(self) -> dict[str, int]:
@@ -73,7 +73,7 @@ class Tokenizer(Struct):
 
     @property
     def adds_bos(self) -> bool:
-        for step in _steps(self.post_processor):
+        for step in flatten(self.post_processor):
             match step:
                 case {"single": [{"SpecialToken": _}, *_]}:
                     return True
@@ -81,11 +81,11 @@ class Tokenizer(Struct):
 
     def byte_level_name(self) -> str | None:
         """llama.cpp's name for this byte-level pre-tokenizer, if it has one."""
-        steps = list(_steps(self.pre_tokenizer))
+        steps = list(flatten(self.pre_tokenizer))
         if not steps or steps[-1].get("type") != "ByteLevel":
             return None
         # NFC leaves nearly all text as it is, and llama.cpp has no such step for any BPE model.
-        if any(step.get("type") != "NFC" for step in _steps(self.normalizer)):
+        if any(step.get("type") != "NFC" for step in flatten(self.normalizer)):
             return None
         patterns = tuple(pattern for step in steps for pattern in _patterns(step))
         return _PRE_TOKENIZERS.get((patterns, self.model.ignore_merges))
@@ -94,7 +94,7 @@ class Tokenizer(Struct):
         """Where a SentencePiece tokenizer adds a space: "always", "first" or "never"."""
         if not self.model.byte_fallback or self.model.ignore_merges:
             return None
-        match [*_steps(self.normalizer), *_steps(self.pre_tokenizer)]:
+        match [*flatten(self.normalizer), *flatten(self.pre_tokenizer)]:
             case [{"prepend": "▁"}, {"pattern": {"String": " "}, "content": "▁"}]:
                 return "always"
             case [{"pattern": {"String": " "}, "content": "▁"}]:
@@ -104,17 +104,17 @@ class Tokenizer(Struct):
         return None
 
 
-def _steps(step: object) -> Iterator[_Step]:
+def flatten(step: object) -> Iterator[Step]:
     """The steps in order, with sequences flattened."""
     match step:
         case {"normalizers": [*inner]} | {"pretokenizers": [*inner]} | {"processors": [*inner]}:
             for each in inner:
-                yield from _steps(each)
+                yield from flatten(each)
         case dict():
             yield step
 
 
-def _patterns(step: _Step) -> list[str | None]:
+def _patterns(step: Step) -> list[str | None]:
     """What a step cuts by. `None` stands for any step that llama.cpp cannot take."""
     match step:
         case {"type": "ByteLevel", "add_prefix_space": False}:

@@ -1,12 +1,11 @@
 """A checkpoint's tokens, special tokens and chat template, as GGUF metadata."""
 
 import re
-from enum import IntEnum
 
 from msgspec import Struct
 
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
-from shunter_engines.llamacpp.weights.conversion.network import Metadata
+from shunter_engines.llamacpp.weights.conversion.network import Metadata, TokenKind
 from shunter_engines.llamacpp.weights.conversion.tokenizer import AddedToken, TokenId, Tokenizer
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
@@ -14,15 +13,6 @@ _TURN_MARKER = re.compile(r"<[|｜].+[|｜]>")
 # GGUF has no list of end tokens. llama.cpp stops at these spellings and at these keys' tokens.
 _KNOWN_ENDS = ("</s>", "<|end_of_text|>", "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>")
 _END_KEYS = ("eot_token_id", "eom_token_id", "fim_pad_token_id")
-
-
-class _Kind(IntEnum):
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    USER_DEFINED = 4
-    UNUSED = 5
-    BYTE = 6
 
 
 class _NamedTemplate(Struct):
@@ -120,19 +110,19 @@ class Vocabulary:
             ranks.setdefault(pair.replace(" ", "", 1), rank)
         return [-float(ranks.get(text, len(merges))) for text in self._texts]
 
-    def _kind(self, number: int, unknown: int | None) -> _Kind:
+    def _kind(self, number: int, unknown: int | None) -> TokenKind:
         text = self._texts[number]
         if text not in self._ids:
-            return _Kind.UNUSED
+            return TokenKind.UNUSED
         if self._tokenizer.model.byte_fallback and text in _BYTE_TOKENS:
-            return _Kind.BYTE
+            return TokenKind.BYTE
         if (added := self._added.get(number)) is None:
-            return _Kind.NORMAL
+            return TokenKind.NORMAL
         if number == unknown and self._tokenizer.model.byte_fallback:
-            return _Kind.UNKNOWN
+            return TokenKind.UNKNOWN
         # Fine-tunes forget to flag their turn markers, which message text must never become.
         is_control = added.special or _TURN_MARKER.fullmatch(text)
-        return _Kind.CONTROL if is_control else _Kind.USER_DEFINED
+        return TokenKind.CONTROL if is_control else TokenKind.USER_DEFINED
 
     def _named(self, key: str) -> int | None:
         token = getattr(self._settings, key) or getattr(self._token_map, key)

@@ -57,6 +57,8 @@ def write_gguf(
 
 
 def _value_type(key: str, value: Any) -> gguf.GGUFValueType:
+    if isinstance(value, bytes):
+        return gguf.GGUFValueType.ARRAY
     if type(value) is int and key not in _SIGNED_KEYS:
         return gguf.GGUFValueType.UINT32
     return gguf.GGUFValueType.get_type(value)
@@ -67,7 +69,7 @@ def _layout(tensor: Copied | list[float], dtype: str | None) -> tuple[tuple[int,
     if isinstance(tensor, list):
         return (len(tensor),), "F32"
     shape = tensor.stored.shape
-    return shape, "F32" if len(shape) == 1 else dtype or tensor.stored.dtype
+    return shape, "F32" if len(shape) == 1 else tensor.dtype or dtype or tensor.stored.dtype
 
 
 def _blocks(name: str, tensor: Copied | list[float], dtype: str) -> Iterator[npt.NDArray[Any]]:
