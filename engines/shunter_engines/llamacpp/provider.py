@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
-from shunter import Fit, ModelInfo, ModelSpec, Progress, Provider, Sampling, TokenEngine
+from shunter import Engine, Fit, ModelInfo, ModelSpec, Progress, Provider, Sampling, TokenEngine
 from shunter_engines.llamacpp import companions, machine, weights
+from shunter_engines.llamacpp.encoder import read_profile
 from shunter_engines.llamacpp.extras import Extras
 from shunter_engines.llamacpp.infill import can_infill
 from shunter_engines.llamacpp.options import Options
@@ -72,10 +73,14 @@ class LlamaCppProvider(Provider):
     def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
         weights.prepare(spec, report, spec.options.threads or machine.usable_cores())
 
-    async def load(self, spec: ModelSpec) -> TokenEngine:
+    async def load(self, spec: ModelSpec) -> Engine | TokenEngine:
+        info = await self.describe(spec)
+        if not info.generates:
+            from shunter_engines.llamacpp.encoder.engine import EncoderEngine
+
+            return await asyncio.to_thread(EncoderEngine, spec, info)
         from shunter_engines.llamacpp.engine import LlamaCppEngine
 
-        info = await self.describe(spec)
         return await asyncio.to_thread(LlamaCppEngine, spec, info, asyncio.get_running_loop())
 
 
@@ -96,14 +101,18 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         return ModelInfo(capabilities=_CAPABILITIES, prepared=False, context=spec.context)
     header = weights.read_header(files)
     metadata = dict(header.metadata)
-    sizes = choose_sizes(metadata, (*files, *companions.files(spec)), spec.options, spec.context)
+    encoder = read_profile(header, spec)
+    context = encoder.context if encoder else spec.context
+    sizes = choose_sizes(metadata, (*files, *companions.files(spec)), spec.options, context)
     own = {
         "images": companions.projector(spec),
         "adapter": spec.adapters,
         "suffix": can_infill(files[0], metadata),
     }
+    writing = _CAPABILITIES | {name for name, present in own.items() if present}
     return ModelInfo(
-        capabilities=_CAPABILITIES | {name for name, present in own.items() if present},
+        capabilities=encoder.capabilities if encoder else writing,
+        generates=not encoder,
         context=sizes.context,
         memory=sizes.memory,
         defaults=_own_sampling(metadata),
