@@ -74,8 +74,9 @@ async def _fit(engine: Engine, request: ChatRequest, *, truncate: bool) -> tuple
         events = engine.generate(replace(request, messages=drop_turns(request.messages, dropped)))
         try:
             start = await anext(events, None)
-        except ContextOverflow:
+        except ContextOverflow as error:
             if dropped == most:
+                error.field = error.field or ("prompt" if request.prompt else "messages")
                 raise
             dropped += max(1, (most - dropped) // 4)  # few attempts, and little dropped in vain
             continue
