@@ -1,0 +1,146 @@
+"""The same conversations, over each API, to each engine: clients cannot tell them apart."""
+
+import contextlib
+
+import pytest
+
+from tests.support.assets import ROOT, SMALL_MODEL, small_gguf
+from tests.support.gateway import serving
+from tests.support.routes import ROUTES, on_chat_routes, on_every_route
+from tests.support.upstreams import MODEL, llama_server, ollama_server
+
+CONTEXT = 512
+QUESTION = "What is the capital of France? Answer in one sentence."
+GREEDY = {"temperature": 0, "max_tokens": 24}
+# Only some servers say how much of a prompt was cached, or take and return Ollama's `context`.
+OPTIONAL = {"prompt_tokens_details", "context"}
+
+
+@contextlib.contextmanager
+def entry_for(engine):
+    if engine == "llamacpp":
+        yield {"model": str(small_gguf())}
+    elif engine == "vllm":
+        options = {"enforce_eager": True, "max_num_batched_tokens": CONTEXT}
+        yield {"model": SMALL_MODEL, "python": f"{ROOT}/.venv-vllm/bin/python", "options": options}
+    else:
+        with ollama_server() if engine == "ollama" else llama_server(context=CONTEXT) as url:
+            yield {"model": MODEL, "options": {"url": url}}
+
+
+@pytest.fixture(
+    scope="module", params=["ollama", "openai", pytest.param("vllm", marks=pytest.mark.vllm)]
+)
+def gateway(request, tmp_path_factory):
+    """Serves llama.cpp as `reference`, and another engine as `other`."""
+    env = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_HOST_IP": "127.0.0.1", "TORCHDYNAMO_DISABLE": "1"}
+    with entry_for("llamacpp") as reference, entry_for(request.param) as other:
+        models = {
+            "reference": {"engine": "llamacpp", "context": CONTEXT, **reference},
+            "other": {"engine": request.param, "context": CONTEXT, **other},
+        }
+        with serving(tmp_path_factory.mktemp("engines"), {"models": models}, env=env) as gateway:
+            gateway.http.timeout = 600  # vLLM is slow to start on a CPU
+            loaded = gateway.post("/api/generate", model="other")
+            assert loaded.headers["x-shunter-engine"] == request.param
+            assert loaded.status_code == 200, loaded.text
+            yield gateway
+
+
+def shape(value, path=""):
+    """Every path into a JSON value, with the type that is found there."""
+    if isinstance(value, dict):
+        inner = (shape(v, f"{path}.{k}") for k, v in value.items() if k not in OPTIONAL)
+    elif isinstance(value, list):
+        inner = (shape(item, f"{path}[]") for item in value)
+    else:
+        return {(path, type(value).__name__)}
+    return set().union(*inner)
+
+
+def ask_both(gateway, route, *arguments, **fields):
+    """Both answers, once they are known to agree in status, shape and finish reason."""
+    reference, other = (route.ask(gateway, m, *arguments, **fields) for m in ("reference", "other"))
+    assert (other.status, other.reason) == (reference.status, reference.reason), other.error
+    assert shape(other.objects) == shape(reference.objects)
+    return reference, other
+
+
+@on_chat_routes
+def test_a_question(gateway, route):
+    reference, other = ask_both(gateway, route, QUESTION, GREEDY)
+    assert (other.reason, other.prompt_tokens) == ("stop", reference.prompt_tokens)
+    assert "Paris" in reference.text
+    assert "Paris" in other.text
+
+
+@on_chat_routes
+def test_a_conversation_with_every_plain_role_and_wide_characters(gateway, route):
+    turns = [
+        ("developer", "Be brief."),
+        ("user", "My name is Zoë 🚂."),
+        ("assistant", "Hello, Zoë."),
+        ("user", "Write a long story about me."),
+    ]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    limited = GREEDY | {"max_tokens": 3}
+    reference, other = ask_both(gateway, route, sampling=limited, messages=messages)
+    assert other.prompt_tokens == reference.prompt_tokens
+
+
+@on_chat_routes
+def test_a_past_tool_call_and_its_result(gateway, route):
+    call = {"id": "c1", "type": "function", "function": {"name": "clock", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "What time is it? Then tell a long story."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "noon"},
+    ]
+    _, other = ask_both(gateway, route, sampling=GREEDY | {"max_tokens": 2}, messages=messages)
+    assert other.status == 200
+
+
+@on_every_route
+@pytest.mark.parametrize("limit", [1, 3])
+def test_a_limit(gateway, route, limit):
+    reference, other = ask_both(gateway, route, "Once upon a", GREEDY | {"max_tokens": limit})
+    assert (other.reason, other.completion_tokens) == ("length", limit)
+    assert other.prompt_tokens == reference.prompt_tokens
+
+
+@on_chat_routes
+def test_a_stop_string_inside_a_token(gateway, route):
+    for answer in ask_both(gateway, route, QUESTION, GREEDY | {"stop": ["ris"]}):
+        assert (answer.text[-3:], answer.reason) == (" Pa", "stop")
+
+
+@pytest.mark.parametrize("route", ROUTES[:4], ids=str)
+def test_several_choices(gateway, route):
+    _, other = ask_both(gateway, route, "Once upon a", {"max_tokens": 2, "seed": 1}, n=2)
+    assert {choice["index"] for each in other.objects for choice in each["choices"]} == {0, 1}
+    assert other.completion_tokens == 4
+
+
+@on_every_route
+def test_input_that_cannot_fit(gateway, route):
+    for answer in ask_both(gateway, route, " word" * 3000, GREEDY):
+        assert answer.status == 400
+        assert str(CONTEXT) in answer.error
+        if not route.is_ollama:
+            assert answer.objects[0]["error"]["code"] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("route", ROUTES[4:6], ids=str)
+def test_old_turns_are_dropped_on_the_ollama_api(gateway, route):
+    old = [{"role": role, "content": " word" * 150} for role in ("user", "assistant")] * 2
+    messages = [*old, {"role": "user", "content": "Write a long story."}]
+    for answer in ask_both(gateway, route, sampling=GREEDY | {"max_tokens": 1}, messages=messages):
+        assert answer.headers["x-shunter-truncated"] == "1"
+
+
+@on_every_route
+def test_a_bad_value_and_an_unknown_field(gateway, route):
+    reference, other = ask_both(gateway, route, "Hi", {"top_p": 7})
+    assert (other.status, other.error) == (400, reference.error)
+    for answer in ask_both(gateway, route, "Once upon a", GREEDY | {"max_tokens": 1}, mood="calm"):
+        assert answer.headers["x-shunter-ignored"] == "mood"
