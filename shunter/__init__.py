@@ -1,5 +1,6 @@
 """Shunter's contract: all that an engine plugin needs, and the only public import."""
 
+from shunter._dialects import CallForm, Dialect
 from shunter._encoding import Embeddings, EmbedRequest, RerankRequest, Scores
 from shunter._engine import Engine, Tokenized
 from shunter._errors import (
@@ -41,8 +42,10 @@ from shunter._tokens import TokenEngine, Tokenizer, TokenRequest, Tokens
 
 __all__ = [
     "Busy",
+    "CallForm",
     "ChatRequest",
     "ContextOverflow",
+    "Dialect",
     "Echo",
     "EmbedRequest",
     "Embeddings",

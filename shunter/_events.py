@@ -80,6 +80,8 @@ class Finish(Struct, frozen=True, kw_only=True, tag="finish"):
     timings: Timings | None = None
     tokens: tuple[int, ...] | None = None
     """The prompt and the reply, if the request has `prior_tokens`."""
+    unparsed_calls: int = 0
+    """Tool calls that could not be parsed, and were sent as text."""
 
 
 Event = Start | Echo | TextDelta | ReasoningDelta | ToolCallStart | ToolCallDelta | Finish

@@ -1,4 +1,4 @@
-"""Finding engines: through entry points, or by a `module:Class` in the config."""
+"""Finding engines and dialects: through entry points, or by a `module:Class` in the config."""
 
 import inspect
 import logging
@@ -13,6 +13,7 @@ from typing import Any
 import pluggy
 
 from shunter import (
+    Dialect,
     Engine,
     EngineFailure,
     Hooks,
@@ -75,18 +76,41 @@ def find_providers(origin: str, name: str) -> dict[str, Provider]:
         return {name: _EngineClass(target)}
     if isinstance(target, type) and issubclass(target, Provider):
         return {name: target()}
-    hooks = pluggy.PluginManager("shunter")
-    hooks.add_hookspecs(Hooks)
-    hooks.register(target)
+    hooks = _hooks_of(target)
     if not hooks.get_hookcallers(target):
         raise TypeError(f"{origin} is no Engine, TokenEngine or Provider, and has no hooks")
     return {provider.name: provider for found in hooks.hook.shunter_engines() for provider in found}
+
+
+def find_dialects() -> list[Dialect]:
+    """Those of other packages. `Registry` reports a plugin that fails to import."""
+    dialects: list[Dialect] = []
+    for entry in entry_points(group="shunter"):
+        if entry.dist and entry.dist.name == "shunter":
+            continue  # its engines bring none, and a worker need not import them all
+        try:
+            target = pkgutil.resolve_name(entry.value)
+        except (Exception, SystemExit):
+            continue
+        try:
+            found = [] if isinstance(target, type) else _hooks_of(target).hook.shunter_dialects()
+            dialects += [dialect for offered in found for dialect in offered]
+        except Exception as error:
+            _log.warning("The dialects of %r are left out. %s", entry.name, _describe(error))
+    return dialects
 
 
 def allow_imports_from(config_dir: Path) -> None:
     # Last, so that a stray file beside the config cannot stand in for a library.
     if str(config_dir) not in sys.path:
         sys.path.append(str(config_dir))
+
+
+def _hooks_of(target: object) -> pluggy.PluginManager:
+    hooks = pluggy.PluginManager("shunter")
+    hooks.add_hookspecs(Hooks)
+    hooks.register(target)
+    return hooks
 
 
 def _import_beside(origin: str, config_dir: Path) -> Plugin:

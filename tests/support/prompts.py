@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from types import SimpleNamespace
 
 import llguidance
 
@@ -11,11 +12,15 @@ from shunter import (
     Finish,
     Logprob,
     Message,
+    ReasoningDelta,
     Start,
     Text,
+    TextDelta,
     TokenEngine,
     Tokenizer,
     Tokens,
+    ToolCallDelta,
+    ToolCallStart,
 )
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.prompting import PromptedEngine
@@ -81,6 +86,24 @@ async def events_of(engine, *messages, style=None, **fields):
     request = ChatRequest(messages=messages or (say("user", "Hi"),), **fields)
     prompted = PromptedEngine(engine, "test", style or PromptStyle())
     return [event async for event in prompted.generate(request)]
+
+
+def fold(events):
+    """A reply's events, added up."""
+    calls = []
+    for event in events:
+        if isinstance(event, ToolCallStart):
+            calls.append((event.name, ""))
+        elif isinstance(event, ToolCallDelta):
+            calls[-1] = (calls[-1][0], calls[-1][1] + event.arguments)
+    return SimpleNamespace(
+        start=events[0],
+        text="".join(event.text for event in events if isinstance(event, TextDelta)),
+        reasoning="".join(event.text for event in events if isinstance(event, ReasoningDelta)),
+        calls=calls,
+        token_ids=[token for event in events for token in getattr(event, "token_ids", ())],
+        finish=events[-1],
+    )
 
 
 def matcher_for(tokenizer, grammar):

@@ -1,0 +1,91 @@
+"""Tools and reasoning on an engine that gives only text."""
+
+from collections.abc import AsyncGenerator, Set
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from shunter import ChatRequest, Engine, Event, Finish, Start, TextDelta, Unsupported
+from shunter_gateway import dialects
+from shunter_gateway.capabilities import PromptStyle
+from shunter_gateway.dialects.envelope import Envelope
+from shunter_gateway.dialects.plan import Plan, Stage, offered_tools
+from shunter_gateway.dialects.signs import Signs
+from shunter_gateway.dialects.splitter import Splitter
+from shunter_gateway.dialects.writing import history_as_text, with_instructions
+
+
+def emulated(capabilities: Set[str], style: PromptStyle) -> frozenset[str]:
+    """What `wrap` does for an engine that declares `capabilities`. A set dialect goes first."""
+    if "tokens" in capabilities:
+        return frozenset()
+    names = set()
+    has_schemas = "output_format" in capabilities
+    if style.dialect or (has_schemas and "tools" not in capabilities):
+        names |= {"tools", "parallel_tool_calls", "tool_history"}
+    if has_schemas and (names or "tool_choice" not in capabilities):
+        names.add("tool_choice")
+    if style.dialect and "thinking" not in capabilities and dialects.reasons(style.dialect, None):
+        names.add("thinking")
+    return frozenset(names)
+
+
+def wrap(engine: Engine, capabilities: Set[str], style: PromptStyle) -> Engine:
+    """An engine whose `generate` also honours what `emulated` names."""
+    return _Emulating(engine, capabilities, style) if emulated(capabilities, style) else engine
+
+
+class _Emulating(Engine):
+    def __init__(self, engine: Engine, capabilities: Set[str], style: PromptStyle) -> None:
+        self._engine = engine
+        self._capabilities = capabilities
+        self._emulated = emulated(capabilities, style)
+        dialect = dialects.choose(style.dialect)
+        self._dialect = dialect if style.dialect else replace(dialect, reasoning=None)
+
+    async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
+        plain, splitter = (request, None) if request.prompt else self._translate(request)
+        ignored: tuple[str, ...] = ()
+        if "thinking" in self._emulated and (thinking := request.thinking):
+            # The server's own template decides whether the model reasons, and how hard.
+            plain = replace(plain, thinking=None)
+            ignored = ("thinking",) if thinking.effort or not thinking.enabled else ()
+        async with aclosing(self._engine.generate(plain)) as events:
+            async for event in events:
+                outcome: list[Event] = [event]
+                if isinstance(event, Start):
+                    outcome = [replace(event, ignored=event.ignored + ignored)]
+                elif splitter and isinstance(event, TextDelta):
+                    splitter.feed(event.text, event.token_ids, event.logprobs)
+                    outcome = splitter.drain()
+                elif splitter and isinstance(event, Finish):
+                    outcome = splitter.finish(event)
+                for each in outcome:
+                    yield each
+
+    def _translate(self, request: ChatRequest) -> tuple[ChatRequest, Splitter | Envelope | None]:
+        """The request as the engine can take it, and what reads its reply."""
+        dialect, tools = self._dialect, offered_tools(request)
+        plan = Plan(
+            dialect, request, Stage.ANSWERING if request.continue_final_message else Stage.FRESH
+        )
+        if "tools" not in self._emulated and not plan.forced:
+            return request, None
+        messages = request.messages
+        if "tool_history" in self._emulated:
+            messages = history_as_text(messages, dialect)
+        plain = replace(
+            request, messages=messages, tools=(), tool_choice=None, parallel_tool_calls=None
+        )
+        if tools and (plan.forced or request.output_format):
+            if "output_format" not in self._capabilities:
+                raise Unsupported(
+                    "With `dialect` set, forcing a call needs an engine with output schemas.",
+                    field="tool_choice",
+                )
+            envelope = Envelope(plan)
+            return envelope.ask(plain), envelope
+        if tools:
+            plain = replace(plain, messages=with_instructions(messages, tools, dialect))
+        reads = tools or dialect.reasoning or dialect.answers
+        return plain, Splitter(plan, Signs(dialect)) if reads else None
