@@ -116,10 +116,12 @@ def tiny_adapter(path, seed, metadata=None, width=_WIDTH):
 def random_gguf(path, architecture, keys, shapes, seed=0):
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
-        value_type = gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(
-            key, value, gguf.GGUFValueType.UINT32 if type(value) is int else value_type
-        )
+        types = gguf.GGUFValueType
+        if type(value) is tuple:  # of unsigned numbers
+            writer.add_key_value(key, value, types.ARRAY, types.UINT32)
+        else:
+            unsigned = type(value) is int
+            writer.add_key_value(key, value, types.UINT32 if unsigned else types.get_type(value))
     random = np.random.default_rng(seed)
     for name, shape in shapes.items():
         writer.add_tensor(name, _values(name, shape, random).astype(np.float32))

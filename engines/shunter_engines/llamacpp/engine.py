@@ -72,7 +72,7 @@ class LlamaCppEngine(TokenEngine):
         scheduler = Scheduler[Job](
             cache, batch=self._context.batch_size, chunk=options.prefill_chunk or chunk
         )
-        vision = projector and Vision(projector, tokenizer.size, self.context)
+        vision = Vision(projector, tokenizer.size, self.context) if projector else None
         self._jobs = JobBuilder(self._model, tokenizer, vision, self.context)
         # One thread bounds the memory for decoding images, and leaves the loop's own to others.
         self._image_thread = ThreadPoolExecutor(1, "llama.cpp images")

@@ -23,10 +23,12 @@ class GgufTokenizer(Tokenizer):
     def __init__(self, model: Model, chat_template: str | None, *, images: bool = False) -> None:
         self._model = model
         self._piece = functools.cache(self._read_piece)
+        self._spelt = functools.cache(functools.partial(model.piece, special=True))
         self.size = model.vocab_size
         self.chat_template = chat_template
         # mtmd writes the model's own tokens around an image, so its marker needs no real id.
-        self.image_marker, self.image_id = (_IMAGE_MARKER, self.size) if images else (None, None)
+        self.image_id = model.vocab_size if images else None
+        self.image_marker = _IMAGE_MARKER if images else None
         self.bos_token = self._spelling(model.bos)
         self.eos_token = self._spelling(model.eos)
         self.bos_id = model.bos if model.wants_bos and model.bos >= 0 else None
@@ -70,9 +72,7 @@ class GgufTokenizer(Tokenizer):
         return self._piece(token)
 
     def spelling(self, token: int) -> bytes:
-        if token == self.image_id:
-            return _IMAGE_MARKER.encode()
-        return self._model.piece(token, special=True)
+        return _IMAGE_MARKER.encode() if token == self.image_id else self._spelt(token)
 
     def _tokenize(self, text: str, control: bool) -> list[int]:
         """Tokenize on a stack that is deep enough for the text's longest run."""

@@ -74,6 +74,7 @@ async def test_adapters_are_declared_and_count_as_memory(model, adapters):
         ("base.gguf", "base.gguf is not a LoRA adapter"),
         ("peft", "convert_lora_to_gguf.py"),
         ("peft/adapter_model.safetensors", "convert_lora_to_gguf.py"),
+        ("activated.gguf", "activated LoRA"),
         ("narrow.gguf", "could not load the adapter 'a'.*wrong base model"),
     ],
 )
@@ -81,6 +82,7 @@ async def test_a_file_that_will_not_do_says_why(model, tmp_path, name, message):
     (tmp_path / "peft").mkdir()
     (tmp_path / "peft/adapter_model.safetensors").touch()
     tiny_adapter(tmp_path / "narrow.gguf", 1, width=32)
+    tiny_adapter(tmp_path / "activated.gguf", 1, {"adapter.alora.invocation_tokens": (5, 6)})
     with pytest.raises(EngineFailure, match=message):
         async with loaded(model, adapters={"a": name}):
             pass

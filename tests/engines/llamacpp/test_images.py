@@ -113,6 +113,16 @@ async def test_any_shape_takes_the_size_that_was_announced(model, size):
         assert len(reply.tokens) == 512 - 301 - await engine.image_size(image)
 
 
+@pytest.mark.parametrize("model", ["gemma3"], indirect=True)
+def test_an_image_too_large_for_non_causal_attention_is_refused_by_name(model):
+    path = model.with_name("mmproj-tiny.gguf")
+    projector = binding.Projector(path, binding.Model(model), threads=1, on_gpu=False)
+    assert projector.one_pass >= 36
+    projector.one_pass = 35
+    with pytest.raises(InvalidRequest, match=r"36 tokens.*non-causal"):
+        projector.split(8, 8, None)
+
+
 @one_model
 async def test_the_marker_is_a_control_token(model):
     async with loaded(model) as engine:

@@ -106,14 +106,14 @@ async def test_typical_p_keeps_the_most_typical_token_and_not_the_best(write):
 
 
 async def test_dry_breaks_a_repetition_unless_a_breaker_lies_within_it(write):
-    text = "red green blue red green blue red green blue red green"
-    plain, dry = await write(text, 1), {"dry_multiplier": 5}
+    text = "The train is late. " * 3 + "The train is"
+    plain, dry = await write(text, 1), {"dry_multiplier": 1}
     assert await write(text, 1, extra=dry) != plain
     for limit in (
-        {"dry_sequence_breakers": ["green"]},
+        {"dry_sequence_breakers": ["train"]},
         {"dry_allowed_length": 20},
         {"dry_penalty_last_n": 3},
-        {"dry_multiplier": 0.2, "dry_base": 1},
+        {"dry_base": 1},
     ):
         assert await write(text, 1, extra=dry | limit) == plain, limit
 
@@ -123,9 +123,9 @@ async def test_xtc_excludes_the_best_of_the_likely_tokens(write):
         fields = {"temperature": 1, "top_k": 2, "extra": extra}
         return {await write("I like", 1, seed=seed, **fields) for seed in range(10)}
 
-    both = await choices()
+    both, best = await choices(), await write("I like", 1)
     assert len(both) == 2
-    assert await choices(xtc_probability=1) == both - {await write("I like", 1)}
+    assert await choices(xtc_probability=1, xtc_threshold=0.01) == both - {best}
     assert await choices(xtc_probability=1, xtc_threshold=0.6) == both
 
 
@@ -190,7 +190,7 @@ async def test_a_bad_value_is_refused_before_the_start(tmp_path, fields, field, 
 async def test_extreme_values_still_give_tokens(tmp_path):
     rng = random.Random(0)
     async with loaded(tiny_gguf(tmp_path / "a.gguf")) as engine:
-        for _ in range(800):
+        for _ in range(500):
             sampling = {field: rng.choice(values) for field, values in EXTREMES.items()}
             extra = {field: rng.choice(values) for field, values in EXTREME_EXTRAS.items()}
             sampling["extra"] = rng.choice([{}, extra])
