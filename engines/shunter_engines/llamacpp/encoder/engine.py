@@ -24,7 +24,7 @@ from shunter_engines.llamacpp.binding.encoder import EncoderContext, is_wordpiec
 from shunter_engines.llamacpp.encoder.batcher import Batcher, Results
 from shunter_engines.llamacpp.encoder.inputs import Input, Inputs
 from shunter_engines.llamacpp.encoder.profile import read_profile
-from shunter_engines.llamacpp.encoder.segments import Segments
+from shunter_engines.llamacpp.encoder.segments import segments_of
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.weights.header import Pooling, read_header
 
@@ -42,7 +42,8 @@ class EncoderEngine(Engine):
     def __init__(self, spec: ModelSpec, info: ModelInfo) -> None:
         """Load the model. This blocks."""
         options: Options = spec.options
-        profile = read_profile(read_header(info.files), spec)
+        header = read_header(info.files)
+        profile = read_profile(header, spec)
         assert profile
         on_gpu = binding.has_gpu() and options.gpu_layers != 0
         batch = options.batch or (_GPU_BATCH if on_gpu else _CPU_BATCH)
@@ -53,8 +54,7 @@ class EncoderEngine(Engine):
         self._ranks = profile.pooling is Pooling.RANK
         self._gives_logits = info.family not in _GIVE_PROBABILITIES
         self._inputs = Inputs(model, info.metadata, profile)
-        typed = is_wordpiece(model) and info.metadata.get("tokenizer.ggml.token_type_count", 1) > 1
-        self._segments = Segments(info.files) if self._ranks and typed else None
+        self._segments = segments_of(header) if self._ranks and is_wordpiece(model) else None
         tokens = max(profile.context, batch, _SMALLEST_PASS)
         self._context = EncoderContext(
             model,

@@ -26,14 +26,19 @@ def read_profile(header: Header, spec: ModelSpec) -> Profile | None:
     """`None` for a model that writes text."""
     architecture = str(header.metadata.get("general.architecture"))
     facts = {key.removeprefix(f"{architecture}."): value for key, value in header.metadata.items()}
+    head = {name for name in header.outer_tensors if name.startswith("cls.")}
     if facts.get("pooling_type") in tuple(Pooling):
         pooling = Pooling(facts["pooling_type"])
     elif "bert" in architecture:  # llama.cpp's converter names no pooling for a reranker
-        pooling = Pooling.RANK if header.classifier else Pooling.MEAN
+        pooling = Pooling.RANK if head else Pooling.MEAN
     else:
         return None
-    if pooling is Pooling.RANK:
-        _require_head(header, architecture, spec)
+    whole_head = "cls.weight" in head if architecture == "bert" else bool(head)
+    if pooling is Pooling.RANK and not whole_head:  # it would run, and its scores mean nothing
+        raise EngineFailure(
+            f"{spec.model} lacks a part of its reranking head, such as the pooler that llama.cpp's "
+            "converter drops. Give the original safetensors repository, which Shunter converts."
+        )
     if spec.adapters:
         raise EngineFailure(f"{spec.model} embeds or reranks, so it takes no `adapters`.")
     template = header.metadata.get("tokenizer.chat_template.rerank")
@@ -51,12 +56,3 @@ def read_profile(header: Header, spec: ModelSpec) -> Profile | None:
         pair_template=template,
         resumable=reads_last and bool(facts.get("attention.causal", True)),
     )
-
-
-def _require_head(header: Header, architecture: str, spec: ModelSpec) -> None:
-    """llama.cpp would run what is there, and give scores that mean nothing."""
-    if not header.classifier or (architecture == "bert" and "cls.weight" not in header.classifier):
-        raise EngineFailure(
-            f"{spec.model} lacks a part of its reranking head, such as the pooler that llama.cpp's "
-            "converter drops. Give the original safetensors repository, which Shunter converts."
-        )

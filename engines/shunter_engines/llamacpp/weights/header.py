@@ -32,19 +32,28 @@ class Pooling(IntEnum):
     RANK = 4
 
 
+class Tensor(NamedTuple):
+    path: Path
+    offset: int
+    size: int
+    """In bytes."""
+    kind: int
+    rows: int
+
+
 class Header(Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any]
     """Scalars, strings and short lists of numbers, under their GGUF keys."""
     parameters: int
     quantization: str | None
-    classifier: frozenset[str] = frozenset()
-    """The names of the tensors of a classifier head."""
+    outer_tensors: dict[str, Tensor] = {}
+    """Those before and after the layers, such as embeddings and heads."""
 
 
 class _Split(NamedTuple):
     metadata: dict[str, Any]
     parameters: int
-    classifier: list[str]
+    outer_tensors: dict[str, Tensor]
 
 
 def read_header(files: Sequence[Path]) -> Header:
@@ -58,7 +67,7 @@ def read_header(files: Sequence[Path]) -> Header:
     return Header(
         metadata=metadata,
         parameters=sum(split.parameters for split in splits),
-        classifier=frozenset(name for split in splits for name in split.classifier),
+        outer_tensors=dict(item for split in splits for item in split.outer_tensors.items()),
         quantization=_QUANTIZATIONS.get(file_type) if isinstance(file_type, int) else None,
     )
 
@@ -68,7 +77,7 @@ def _read_split(path: Path, size: int, _modified: int) -> _Split:
     with path.open("rb") as file:
         _check_magic(path, file)
         try:
-            return _Parser(file, size).parse()
+            return _Parser(path, file, size).parse()
         except (EOFError, struct.error):
             problem = "is truncated"
         except ValueError as error:
@@ -94,7 +103,8 @@ def refuse_lfs_pointer(path: Path, start: bytes) -> None:
 
 
 class _Parser:
-    def __init__(self, file: BinaryIO, size: int) -> None:
+    def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
+        self._path = path
         self._file = file
         self._size = size
         self._longest = min(size, _LONGEST)
@@ -110,29 +120,33 @@ class _Parser:
             if (value := self._value()) is not None:
                 metadata[key] = value
         parameters = data_size = 0
-        classifier = []
+        outer = {}
         for _ in range(tensors):
-            name, values, end = self._tensor()
-            if name.startswith("cls."):
-                classifier.append(name)
+            name, values, tensor = self._tensor()
+            if not name.startswith("blk."):
+                outer[name] = tensor
             parameters += values
-            data_size = max(data_size, end)
+            data_size = max(data_size, tensor.offset + tensor.size)
         alignment = metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
             raise ValueError(f"alignment {alignment!r}")
-        if tensors:
-            self._skip(-self._file.tell() % alignment + data_size)
-        return _Split(metadata, parameters, classifier)
+        start = self._file.tell() + -self._file.tell() % alignment
+        if tensors and start + data_size > self._size:
+            raise EOFError
+        placed = {name: each._replace(offset=start + each.offset) for name, each in outer.items()}
+        return _Split(metadata, parameters, placed)
 
-    def _tensor(self) -> tuple[str, int, int]:
-        """The next tensor's name, how many values it has, and where its data ends."""
+    def _tensor(self) -> tuple[str, int, Tensor]:
+        """The next tensor's name, how many values it has, and its place within the data."""
         name, dimensions = self._string(), self._number("I")
         if not name or dimensions > 4:
             raise ValueError("the list of tensors makes no sense")
-        values = math.prod(self._numbers("Q", dimensions))
+        shape = self._numbers("Q", dimensions)
+        values = math.prod(shape)
         kind, offset = self._number("I"), self._number("Q")
         block_values, block_bytes = BLOCK_SIZES.get(kind, (1, 0))  # llama.cpp judges new types
-        return name, values, offset + values // block_values * block_bytes
+        size = values // block_values * block_bytes
+        return name, values, Tensor(self._path, offset, size, kind, math.prod(shape[1:]))
 
     def _value(self) -> Any:
         kind = self._number("I")

@@ -40,7 +40,9 @@ def test_the_pooling_the_length_and_the_head_carry_over(models, form, pooling, l
     facts = [header.metadata[f"bert.{key}"] for key in ("pooling_type", "max_seq_length")]
     assert (*facts, header.metadata["bert.context_length"]) == (pooling, length, POSITIONS)
     assert header.quantization == "F16"
-    assert len(header.classifier) == (4 if pooling == 4 else 0)
+    assert sum(name.startswith("cls.") for name in header.outer_tensors) == (
+        4 if pooling == 4 else 0
+    )
 
 
 def test_the_hub_gives_the_same_file_as_a_folder(models, hub):

@@ -49,7 +49,7 @@ def encoder_vocabulary(
         fields, unknown = _wordpiece(tokenizer, lowercase), ids.get(model.unk_token or "")
     else:
         raise checkpoint.refusal(f"its {model.type} tokenizer is neither WordPiece nor Unigram")
-    if fields is None or unknown not in ids.values():
+    if fields is None or unknown is None or unknown not in ids.values():
         raise checkpoint.refusal("its tokenizer normalizes or splits text in an unknown way")
     if max(ids.values()) >= size:
         raise checkpoint.refusal(f"its tokenizer has more than the model's {size} tokens")
