@@ -23,6 +23,8 @@ class Conformance:
     """The class that the plugin's entry point names."""
     capabilities: ClassVar[Collection[str] | None] = None
     """They choose the checks. Set them if this model's differ from the class's own."""
+    generates: ClassVar[bool] = True
+    """False for a model that only embeds or reranks."""
     short_question: ClassVar[str] = "What is the capital of France?"
     """Its reply must end by itself within 256 tokens."""
     long_question: ClassVar[str] = "Write a long story about a train."
@@ -59,7 +61,7 @@ class Conformance:
         with _Loop() as loop:
             engine, info = loop.run(load(cls.engine, spec))
             questions = cls.short_question, cls.long_question
-            yield loop, Subject(engine, info, cls._expected(), *questions)
+            yield loop, Subject(engine, info, cls._expected(), *questions, generates=cls.generates)
             loop.run(engine.close(), cls.timeout, "`close` must return.")
 
     @classmethod
@@ -90,7 +92,9 @@ class _Deselection:
             item
             for item in items
             if getattr(item, "function", None) is Conformance.test_conforms
-            and not applies(item.callspec.params["check"], item.cls._expected())
+            and not applies(
+                item.callspec.params["check"], item.cls._expected(), generates=item.cls.generates
+            )
         ]
         items[:] = [item for item in items if item not in unfit]
         config.hook.pytest_deselected(items=unfit)

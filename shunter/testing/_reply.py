@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import msgspec
 
 from shunter import (
+    Echo,
     EngineFailure,
     Event,
     Finish,
+    Logprob,
     ReasoningDelta,
     ShunterError,
     Start,
@@ -48,6 +50,14 @@ class Reply:
     @property
     def token_ids(self) -> list[int]:
         return [token for delta in self.deltas for token in delta.token_ids]
+
+    @property
+    def logprobs(self) -> list[Logprob]:
+        return [each for d in self.deltas if isinstance(d, TextDelta) for each in d.logprobs]
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        return self.finish.usage.prompt_tokens if self.finish.usage else self.start.prompt_tokens
 
     @property
     def tokens(self) -> int:
@@ -111,6 +121,8 @@ def _check_next(event: object, earlier: list[Event]) -> None:
         return
     require(not isinstance(event, Start), "`Start` came twice. Yield it once, first.")
     require(not isinstance(earlier[-1], Finish), f"`{kind}` came after `Finish`. Return there.")
+    if isinstance(event, Echo):
+        require(len(earlier) == 1, "`Echo` came late. Yield it once, straight after `Start`.")
     if isinstance(event, ToolCallDelta):
         require(
             any(isinstance(other, ToolCallStart) for other in earlier),

@@ -31,10 +31,10 @@ def declared_by(plugin: Plugin) -> frozenset[str]:
 
 
 def honoured(declared: frozenset[str]) -> frozenset[str]:
-    """What reaches the engine. A token engine gets every limit and prompt, and no stop string."""
+    """What reaches the engine. A token engine gets every limit and prompt, and no text."""
     if "tokens" not in declared:
         return declared
-    return (declared | {"max_tokens", "prompt", "prompt_tokens"}) - {"stop"}
+    return (declared | {"max_tokens", "prompt", "prompt_tokens"}) - {"stop", "echo", "tokenize"}
 
 
 async def load(plugin: Plugin, spec: ModelSpec) -> tuple[Engine | TokenEngine, ModelInfo]:
@@ -64,10 +64,13 @@ class Subject:
         expected: frozenset[str],
         short_question: str,
         long_question: str,
+        *,
+        generates: bool,
     ) -> None:
         self.engine = TokenLevel(engine) if isinstance(engine, TokenEngine) else engine
         self.info = info
         self.expected = expected
+        self.generates = generates
         self.capabilities = honoured(info.capabilities)
         self.short_question = short_question
         self.long_question = long_question
@@ -78,14 +81,17 @@ class Subject:
             raise Fault("Only a TokenEngine has the capability `tokens`. Take it off the list.")
         return self.engine.inner
 
-    def stream(self, question: str | None, **fields: Any) -> AsyncGenerator[Event, None]:
+    def request(self, question: str | None, **fields: Any) -> ChatRequest:
         """`fields` are a request's or its sampling's. Undeclared sampling fields are left out."""
         fields = {"temperature": 0.0, "seed": 1, **fields}
         given = {name: fields.pop(name) for name in Sampling.__struct_fields__ if name in fields}
         sampling = Sampling(**{name: given[name] for name in given.keys() & self.capabilities})
         if question is not None:
             fields["messages"] = (message(question),)
-        stream = self.engine.generate(ChatRequest(sampling=sampling, **fields))
+        return ChatRequest(sampling=sampling, **fields)
+
+    def stream(self, question: str | None, **fields: Any) -> AsyncGenerator[Event, None]:
+        stream = self.engine.generate(self.request(question, **fields))
         if inspect.iscoroutine(stream):
             stream.close()
         require(hasattr(stream, "aclose"), "`generate` must be an `async def` that uses `yield`.")

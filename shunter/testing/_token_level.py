@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from shunter import (
     ChatRequest,
+    Echo,
     Engine,
     Event,
     Finish,
@@ -53,6 +54,7 @@ class TokenLevel(Engine):
             sampling=replace(_DEFAULTS, **given),
             grammar=str(request.output_format.spec) if request.output_format else None,
             logprobs=request.logprobs,
+            prompt_logprobs=bool(request.echo) and request.logprobs is not None,
         )
         decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
         async with aclosing(self.inner.generate(asked)) as outputs:
@@ -66,10 +68,12 @@ class TokenLevel(Engine):
                     yield TextDelta(text=text, token_ids=output.ids, logprobs=output.logprobs)
                 elif isinstance(output, Start):
                     yield replace(output, prompt_tokens=len(prompt))
-                elif isinstance(output, Finish):
+                elif isinstance(output, Echo | Finish):
                     yield output
                 else:
-                    raise Fault(f"A TokenEngine yields Start, Tokens and Finish, not {output!r}.")
+                    raise Fault(
+                        f"A TokenEngine yields Start, Echo, Tokens, Finish: not {output!r}."
+                    )
 
     def _prompt(self, request: ChatRequest) -> list[int]:
         tokenizer = self.inner.tokenizer

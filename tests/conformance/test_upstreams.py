@@ -3,6 +3,7 @@ import pytest
 from shunter import ModelSpec
 from shunter.testing import Conformance
 from shunter_engines.ollama.provider import OllamaProvider
+from shunter_engines.openai.flavours import LLAMA_SERVER
 from shunter_engines.openai.provider import OpenAIProvider
 from tests.support.assets import ROOT
 from tests.support.upstreams import MODEL, llama_server, ollama_server
@@ -26,7 +27,7 @@ class TestOllama(Conformance):
 class TestOpenAI(Conformance):
     engine = OpenAIProvider
     # This model's template has no place for tools, and the server makes no embeddings.
-    capabilities = OpenAIProvider.capabilities - {"tool_choice", "embed"}
+    capabilities = LLAMA_SERVER.capabilities - {"tool_choice", "embed", "rerank"}
 
     @pytest.fixture(scope="class")
     @classmethod

@@ -1,23 +1,36 @@
 import pytest
 
-from shunter import ModelSpec
 from shunter.testing import Conformance
 from shunter_engines.vllm.provider import VllmProvider
-from tests.support.assets import ROOT, SMALL_MODEL
+from tests.support.vllm import EMBEDDER, ENVIRONMENT, RERANKER, vllm_spec
+
+pytestmark = pytest.mark.vllm
 
 
-@pytest.mark.vllm
-class TestVllm(Conformance):
+class OnVllm(Conformance):
     engine = VllmProvider
+    model = vllm_spec(context=256)
 
     @pytest.fixture(scope="class")
     @classmethod
     def spec(cls):
-        options = {"enforce_eager": True, "max_num_batched_tokens": 512}
         with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
-            patch.setenv("VLLM_HOST_IP", "127.0.0.1")
-            patch.setenv("TORCHDYNAMO_DISABLE", "1")  # or the sampler is compiled on first use
-            yield ModelSpec(
-                model=SMALL_MODEL, options=options, context=256, config_dir=ROOT, folder=ROOT
-            )
+            for name, value in ENVIRONMENT.items():
+                patch.setenv(name, value)
+            yield cls.model
+
+
+class TestVllm(OnVllm):
+    pass
+
+
+class TestVllmEmbedder(OnVllm):
+    model = vllm_spec(EMBEDDER)
+    capabilities = ("embed", "tokenize")
+    generates = False
+
+
+class TestVllmReranker(OnVllm):
+    model = vllm_spec(RERANKER)
+    capabilities = ("rerank", "tokenize")
+    generates = False

@@ -33,7 +33,7 @@ def test_the_tutorial_works(wheel, tmp_path_factory):
                 outputs.append(shell(own_pip + code, folder, settings))
             else:
                 assert outputs[-1] == code
-    assert "12 passed, 10 deselected" in outputs[0]
+    assert f"12 passed, {len(CHECKS) - 12} deselected" in outputs[0]
     assert "announcer (shunter-announcer 1.0)" in outputs[0]
     assert outputs[1].startswith("Ding dong!")
 

@@ -1,4 +1,4 @@
-"""Two sound engines, and variants that are each broken in one way."""
+"""Sound engines, and variants that are each broken in one way."""
 
 import asyncio
 import json
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from shunter import (
     ContextOverflow,
-    Embeddings,
     Engine,
     Finish,
     InvalidRequest,
@@ -50,13 +49,13 @@ def fails(checks, reason, *, hangs=False):
 
 
 @sound
-class Echo(Engine):
-    """Says the question's words backwards, twice, and honours all that has a check."""
+class Mirror(Engine):
+    """Says the question's words backwards, twice."""
 
     capabilities = frozenset(
         {
             *("max_tokens", "stop", "seed", "temperature", "top_k", "prompt", "prompt_tokens"),
-            *("logprobs", "output_format", "tools", "tool_choice", "embed", "extra.mood"),
+            *("logprobs", "output_format", "tools", "tool_choice", "extra.mood"),
         }
     )
 
@@ -70,9 +69,6 @@ class Echo(Engine):
         for event in self.reply(request, prompt):
             await asyncio.sleep(0)
             yield event
-
-    async def embed(self, inputs):
-        return Embeddings(vectors=tuple((len(text), 1.0) for text in inputs), prompt_tokens=1)
 
     def prompt(self, request):
         said = request.prompt.content if request.prompt else request.messages[-1].text
@@ -154,7 +150,7 @@ class Fickle(Engine):
 
 
 @sound
-class Queued(Echo):
+class Queued(Mirror):
     """Serves one reply at a time."""
 
     def __init__(self, spec):
@@ -167,7 +163,7 @@ class Queued(Echo):
                 yield event
 
 
-def edited(name, edit, base=Echo):
+def edited(name, edit, base=Mirror):
     """An engine that sends `edit(event)` in place of each event."""
 
     async def generate(self, request):
@@ -197,14 +193,14 @@ def misspelling(spell):
     return swapping(TextDelta, lambda delta: [replace(delta, text=spell(delta.text))])
 
 
-def resampled(name, change):
+def resampled(name, change, base=Mirror):
     """An engine that reads its sampling wrongly."""
 
     def generate(self, request):
         sampling = replace(request.sampling, **change(request.sampling))
-        return Echo.generate(self, replace(request, sampling=sampling))
+        return base.generate(self, replace(request, sampling=sampling))
 
-    return type(name, (Echo,), {"generate": generate})
+    return type(name, (base,), {"generate": generate})
 
 
 def _overwriting_reason(old, new):
@@ -252,7 +248,7 @@ fails("seed", "Three seeds")(resampled("OneSeed", lambda sampling: {"seed": 4}))
 fails("event_order ...", "below `tokenizer.size`")(
     edited("OutOfVocabulary", changing(Tokens, ids=(257,)), Parrot)
 )
-fails("event_order ...", "yields Start, Tokens and Finish")(
+fails("event_order ...", "yields Start, Echo, Tokens, Finish")(
     edited("Texting", swapping(Tokens, lambda event: [TextDelta(text="a")]), Parrot)
 )
 fails("token_limit ...", "the reply has 2")(
@@ -261,49 +257,43 @@ fails("token_limit ...", "the reply has 2")(
 
 
 @fails("capabilities", "nearest is 'temperature'")
-class Misspelt(Echo):
-    capabilities = Echo.capabilities | {"temprature"}
+class Misspelt(Mirror):
+    capabilities = Mirror.capabilities | {"temprature"}
 
 
 @fails("event_order ...", "that uses `yield`")
-class Coroutine(Echo):
+class Coroutine(Mirror):
     async def generate(self, request):
         return "Hello"
 
 
-@fails("embeddings", "order of the inputs")
-class Sorting(Echo):
-    async def embed(self, inputs):
-        return await super().embed(sorted(inputs))
-
-
 @fails("raw_prompt raw_tokens", "raised IndexError")
-class ChatOnly(Echo):
+class ChatOnly(Mirror):
     def prompt(self, request):
         return request.messages[-1].text.split()
 
 
 @fails("raw_tokens", "3 token ids counted 6")
-class Retokenizing(Echo):
+class Retokenizing(Mirror):
     def prompt(self, request):
         is_ids = request.prompt and isinstance(request.prompt.content, tuple)
         return super().prompt(request) * (2 if is_ids else 1)
 
 
 @fails("odd_requests", "raised IndexError.*text=''")
-class NeedsAWord(Echo):
+class NeedsAWord(Mirror):
     def admit(self, prompt):
         super().admit([prompt[0], *prompt])
 
 
 @fails("long_input", "never shorten input silently")
-class Bottomless(Echo):
+class Bottomless(Mirror):
     def admit(self, prompt):
         pass
 
 
 @fails("long_input", "Raise ContextOverflow: on that error")
-class WrongError(Echo):
+class WrongError(Mirror):
     def admit(self, prompt):
         if len(prompt) >= self.context:
             raise InvalidRequest("Too long.")
@@ -312,12 +302,12 @@ class WrongError(Echo):
 @fails("long_input", "ContextOverflow was raised after `Start`")
 class LateError(Bottomless):
     def reply(self, request, prompt):
-        Echo.admit(self, prompt)
+        Mirror.admit(self, prompt)
         return super().reply(request, prompt)
 
 
 @fails("concurrency", "alone, but .*Germany.* beside others")
-class SharedState(Echo):
+class SharedState(Mirror):
     async def generate(self, request):
         self.words = self.prompt(request)
         self.admit(self.words)
@@ -327,7 +317,7 @@ class SharedState(Echo):
 
 
 @fails("closing ...", "Closing a reply raised RuntimeError")
-class LastWord(Echo):
+class LastWord(Mirror):
     async def generate(self, request):
         try:
             async for event in super().generate(request):
@@ -337,7 +327,7 @@ class LastWord(Echo):
 
 
 @fails("cancelling", "caught the CancelledError")
-class Deaf(Echo):
+class Deaf(Mirror):
     async def generate(self, request):
         with suppress(asyncio.CancelledError):
             async for event in super().generate(request):
@@ -348,13 +338,13 @@ class Deaf(Echo):
 class KeepsItsSlot(Queued):
     async def generate(self, request):
         await self.slot.acquire()
-        async for event in Echo.generate(self, request):
+        async for event in Mirror.generate(self, request):
             yield event
         self.slot.release()
 
 
 @fails("closing", "hung.*end a reply's tasks", hangs=True)
-class KeepsWorking(Echo):
+class KeepsWorking(Mirror):
     async def generate(self, request):
         self.work = work = asyncio.create_task(asyncio.Event().wait())
         async for event in super().generate(request):

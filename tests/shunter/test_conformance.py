@@ -7,6 +7,7 @@ import pytest
 
 from shunter.testing._checks import CHECKS, declaration
 from shunter_gateway.capabilities import KNOWN
+from tests.shunter import token_specimens  # noqa: F401 (it adds to both lists)
 from tests.shunter.specimens import BROKEN, SOUND
 from tests.support.installs import run_pytest
 
@@ -14,6 +15,7 @@ SUITE = """
 import pytest
 from shunter import ModelSpec
 from shunter.testing import Conformance
+from tests.shunter import token_specimens
 from tests.shunter.specimens import BROKEN, CONTEXT, SOUND
 
 class WithContext(Conformance):
@@ -23,12 +25,14 @@ class WithContext(Conformance):
         folder = tmp_path_factory.mktemp("model")
         return ModelSpec(model="m", options={}, context=CONTEXT, config_dir=folder, folder=folder)
 
+def add(name, engine, base=WithContext, **settings):
+    settings |= {"engine": engine, "generates": getattr(engine, "generates", True)}
+    globals()[f"Test{name}"] = type(name, (base,), settings)
+
 for name, engine in SOUND.items():
-    base = Conformance if name == "Fickle" else WithContext
-    globals()[f"Test{name}"] = type(name, (base,), {"engine": engine})
+    add(name, engine, Conformance if name == "Fickle" else WithContext)
 for name, (engine, _, _, hangs) in BROKEN.items():
-    settings = {"engine": engine, "timeout": 0.5 if hangs else 120}
-    globals()[f"Test{name}"] = type(name, (WithContext,), settings)
+    add(name, engine, timeout=0.5 if hangs else 120)
 """
 
 
@@ -68,6 +72,7 @@ def test_every_check_can_pass_and_can_fail(results):
 def test_capabilities_choose_the_checks(results):
     always = {name for name, check in CHECKS.items() if not check.capability}
     assert results["Fickle"].keys() == always
+    assert results["Reader"].keys() == {"capabilities", "embeddings", "reranking"}
     assert results["ParrotProvider"].keys() - always == {
         *("token_limit", "raw_prompt", "raw_tokens", "tokenizer", "full_context")
     }

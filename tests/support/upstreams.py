@@ -6,7 +6,6 @@ Each serves `small_gguf()` under the name `MODEL`.
 import hashlib
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -17,19 +16,17 @@ import httpx
 import pytest
 
 from tests.support.assets import peer, small_gguf
+from tests.support.gateway import free_port
 
 MODEL = "small"
+# Like the templates in Ollama's library, it leaves a final assistant message open.
 CHATML = (
-    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
-    "<|im_start|>assistant\n"
+    "{{ range $i, $_ := .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}"
+    "{{ if gt (len (slice $.Messages $i)) 1 }}<|im_end|>\n"
+    '{{ else if ne .Role "assistant" }}<|im_end|>\n<|im_start|>assistant\n{{ end }}{{ end }}'
 )
 # What SmolLM2's own template adds, so that every engine sees the same prompt.
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

@@ -13,13 +13,12 @@ if TYPE_CHECKING:
     import ollama
 
 _PENALTIES = {
-    *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
-    "extra.typical_p",
+    *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n", "typical_p"),
 }
 TEXT_CAPABILITIES = frozenset(
     {
         *("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens", "stop", *_PENALTIES),
-        *("prompt", "output_format", "logprobs", "extra.context", "extra.template"),
+        *("prompt", "output_format", "logprobs", "prior_tokens", "continue_final_message"),
     }
 )
 _CAPABILITIES = {
@@ -68,6 +67,7 @@ def describe(
     details = shown.details
     return ModelInfo(
         capabilities=frozenset(capabilities),
+        generates="completion" in features,
         context=min(context, trained or context),  # Ollama lowers a larger one without a word
         defaults=_own_sampling(parameters),
         size=int(listed.size) if listed and listed.size else None,

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,6 +10,7 @@ from shunter import (
     ChatRequest,
     ContextOverflow,
     Embeddings,
+    EmbedRequest,
     Engine,
     Event,
     ModelInfo,
@@ -21,11 +23,20 @@ from shunter_engines.ollama.requests import common_fields, write_request
 from shunter_engines.ollama.server import OllamaServer
 from shunter_engines.remote.errors import read_complaint
 from shunter_engines.remote.framing import Lines
+from shunter_engines.remote.sampling import require_known_tokens
 
 
 class _Embedded(Struct):
     embeddings: tuple[tuple[float, ...], ...]
     prompt_eval_count: int = 0
+
+
+class _Rendering(Struct):
+    rendered_template: str = ""
+
+
+class _Rendered(Struct):
+    _debug_info: _Rendering
 
 
 class OllamaEngine(Engine):
@@ -34,6 +45,7 @@ class OllamaEngine(Engine):
         self._context = info.context
         self._format_needs_thinking = format_needs_thinking
         self._server = OllamaServer(spec.options)
+        self._vocabulary_size: int | None = None
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
         path, body = write_request(request, self._spec, self._context)
@@ -43,8 +55,11 @@ class OllamaEngine(Engine):
                 "model. Leave thinking on, or upgrade Ollama to 0.31.2 or later.",
                 field="output_format" if request.output_format else "tool_choice",
             )
-        has_budget = request.thinking and request.thinking.budget is not None
-        start: Start | None = Start(ignored=("thinking.budget",) if has_budget else ())
+        if request.prior_tokens:
+            await self._require_known(request.prior_tokens)
+        if request.continue_final_message and request.messages:
+            await self._require_left_open(request.messages[-1].text, body)
+        start: Start | None = Start()
         reply = Reply(request)
         async with self._explaining_overflow(), self._server.stream(path, body, Lines()) as records:
             async for record in records:
@@ -67,18 +82,57 @@ class OllamaEngine(Engine):
         for event in reply.finish(line):
             yield event
 
-    async def embed(self, inputs: Sequence[str | Sequence[int]]) -> Embeddings:
-        if not all(isinstance(text, str) for text in inputs):
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        texts = [text for text in request.inputs if isinstance(text, str)]
+        if len(texts) < len(request.inputs):
             raise Unsupported("Ollama takes no token ids. Send the input as text.", field="input")
-        body = common_fields(self._spec, self._context) | {"input": list(inputs)}
-        async with self._explaining_overflow():
-            answer = await self._server.ask("/api/embed", _Embedded, body)
-        if len(answer.embeddings) != len(inputs):
-            raise self._server.failure("did not send one vector for each input.")
-        return Embeddings(vectors=answer.embeddings, prompt_tokens=answer.prompt_eval_count)
+        try:
+            return await self._embed(texts, cut=False)
+        except ContextOverflow:
+            if not request.truncate:
+                raise
+        # Ollama does not say which inputs it cuts, so each is first tried whole.
+        parts = []
+        for text in texts:
+            try:
+                parts.append(await self._embed([text], cut=False))
+            except ContextOverflow:
+                parts.append(await self._embed([text], cut=True))
+        return Embeddings(
+            vectors=tuple(part.vectors[0] for part in parts),
+            prompt_tokens=sum(part.prompt_tokens for part in parts),
+            truncated=sum(part.truncated for part in parts),
+        )
 
     async def close(self) -> None:
         await self._server.close()
+
+    async def _embed(self, texts: list[str], *, cut: bool) -> Embeddings:
+        body = common_fields(self._spec, self._context) | {"input": texts, "truncate": cut}
+        async with self._explaining_overflow():
+            answer = await self._server.ask("/api/embed", _Embedded, body)
+        if len(answer.embeddings) != len(texts):
+            raise self._server.failure("did not send one vector for each input.")
+        return Embeddings(
+            vectors=answer.embeddings, prompt_tokens=answer.prompt_eval_count, truncated=int(cut)
+        )
+
+    async def _require_known(self, tokens: Sequence[int]) -> None:
+        """Ollama looks ids up unchecked, in the server's own process."""
+        if self._vocabulary_size is None:
+            self._vocabulary_size = await self._server.vocabulary_size(self._spec.model)
+        require_known_tokens(tokens, self._vocabulary_size, "prior_tokens")
+
+    async def _require_left_open(self, text: str, body: dict[str, Any]) -> None:
+        """Ollama has no switch for it: the model's template goes on from a message, or does not."""
+        question = body | {"stream": False, "_debug_render_only": True}
+        rendered = await self._server.ask("/api/chat", _Rendered, question)
+        if not rendered._debug_info.rendered_template.rstrip().endswith(text.strip()):
+            raise Unsupported(
+                "This model's template in Ollama closes the last message, so the reply cannot go "
+                "on from it. Send a raw prompt, or give the model another TEMPLATE.",
+                field="continue_final_message",
+            )
 
     @asynccontextmanager
     async def _explaining_overflow(self) -> AsyncIterator[None]:

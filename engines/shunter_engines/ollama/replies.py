@@ -43,6 +43,7 @@ class Line(Struct):
     eval_count: int | None = None
     prompt_eval_duration: float = 0
     eval_duration: float = 0
+    context: tuple[int, ...] | None = None
 
 
 class Reply:
@@ -87,6 +88,7 @@ class Reply:
             reason="length" if cut_off else "tool_calls" if self._has_call else "stop",
             usage=usage,
             timings=timings,
+            tokens=None if self._request.prior_tokens is None else last.context,
         )
 
     def _call(self, function: calls.Function, call_id: str | None) -> Iterator[Event]:

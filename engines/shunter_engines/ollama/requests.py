@@ -20,7 +20,7 @@ from shunter import (
 from shunter_engines.ollama import calls, schemas
 from shunter_engines.remote.sampling import fit_llama_cpp, sampling_fields
 
-_GENERATE_FIELDS = ("context", "template")
+_AS_IT_IS = "{{ .Prompt }}"
 _EFFORTS = {"minimal": "low", "xhigh": "high"}
 
 
@@ -40,24 +40,13 @@ def write_request(
     request: ChatRequest, spec: ModelSpec, context: int | None
 ) -> tuple[str, dict[str, Any]]:
     """The route, and the body for it."""
-    extra = dict(request.extra)
-    body = {name: extra.pop(name) for name in _GENERATE_FIELDS if name in extra}
-    if request.prompt:
-        body |= _raw_prompt(request.prompt)
-    elif body:
-        body |= _single_turn(request, field=next(iter(body)))
-    elif request.messages:
-        body["messages"] = list(_messages(request.messages))
-    else:
-        raise InvalidRequest("There must be at least one message.", field="messages")
-
-    body |= common_fields(spec, request.context or context)
+    body = _input(request) | common_fields(spec, request.context or context)
     body |= {"stream": True, "truncate": bool(request.truncate), "shift": spec.options.shift}
     sampling = sampling_fields(request.sampling, {"max_tokens": "num_predict"})
     fit_llama_cpp(sampling, context)
     if calls.must_call(request):
         sampling.pop("stop", None)  # they are for answers, and would cut the call short
-    body["options"] |= {name: value for name, value in extra.items() if name != "num_ctx"}
+    body["options"] |= {name: value for name, value in request.extra.items() if name != "num_ctx"}
     body["options"] |= sampling
 
     if tools := calls.callable_tools(request):
@@ -76,32 +65,36 @@ def write_request(
     return "/api/chat" if "messages" in body else "/api/generate", body
 
 
-def _raw_prompt(prompt: RawPrompt) -> dict[str, Any]:
+def _input(request: ChatRequest) -> dict[str, Any]:
+    """Only `/api/generate` takes and gives a `context`, and it takes one turn at most."""
+    prior = request.prior_tokens
+    if request.prompt:
+        return _raw_prompt(request.prompt, prior)
+    if not request.messages:
+        raise InvalidRequest("There must be at least one message.", field="messages")
+    *system, last = request.messages
+    is_one_turn = [message.role for message in request.messages] in (["user"], ["system", "user"])
+    if prior is not None and is_one_turn and last.text and not request.tools:
+        body = {"prompt": last.text, "images": _images(last), "context": prior or None}
+        return body | ({"system": system[0].text} if system else {})
+    if prior:
+        raise InvalidRequest(
+            "On Ollama, `context` goes with a single prompt, and not with a conversation or tools.",
+            field="prior_tokens",
+        )
+    return {"messages": list(_messages(request.messages))}
+
+
+def _raw_prompt(prompt: RawPrompt, prior: tuple[int, ...] | None) -> dict[str, Any]:
     if not isinstance(prompt.content, str):
         raise Unsupported("Ollama takes no token ids. Send the prompt as text.", field="prompt")
-    _require_text(prompt.content)
-    # A suffix is placed by the model's template, which `raw` would skip. And unless thinking is
-    # off, Ollama would take a <think> block out of the text.
-    body = {"prompt": prompt.content, "think": False}
-    return body | ({"suffix": prompt.suffix} if prompt.suffix else {"raw": True})
-
-
-def _single_turn(request: ChatRequest, field: str) -> dict[str, Any]:
-    roles = [message.role for message in request.messages]
-    if roles not in (["user"], ["system", "user"]) or request.tools:
-        raise InvalidRequest(
-            f"`{field}` goes with a single prompt, and not with a conversation or tools.",
-            field=field,
-        )
-    *system, question = request.messages
-    _require_text(question.text)
-    body = {"prompt": question.text, "images": _images(question)}
-    return body | ({"system": system[0].text} if system else {})
-
-
-def _require_text(prompt: str) -> None:
-    if not prompt:  # Ollama would load the model and report success
+    if not prompt.content:  # Ollama would load the model and report success
         raise Unsupported("Ollama cannot complete an empty prompt.", field="prompt")
+    # Unless thinking is off, Ollama would take a <think> block out of the text.
+    body = {"prompt": prompt.content, "think": False, "context": prior}
+    if prompt.suffix:  # it is placed by the model's template, which `raw` would skip
+        return body | {"suffix": prompt.suffix}
+    return body | ({"raw": True} if prior is None else {"template": _AS_IT_IS})
 
 
 def _messages(messages: Sequence[Message]) -> Iterator[dict[str, Any]]:

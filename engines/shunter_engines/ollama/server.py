@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import httpx
-from msgspec import Struct
+from msgspec import Raw, Struct, field
 
 from shunter import EngineFailure, Progress, ShunterError
 from shunter_engines.ollama.options import Options
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 
 class _Version(Struct):
     version: str
+
+
+class _Vocabulary(Struct):
+    tokens: list[Raw] | None = field(default=None, name="tokenizer.ggml.tokens")
+
+
+class _ShownInFull(Struct):
+    model_info: _Vocabulary
 
 
 class OllamaServer(Upstream):
@@ -52,6 +60,10 @@ class OllamaServer(Upstream):
     async def show(self, model: str) -> "ollama.ShowResponse":
         shown: ollama.ShowResponse = await self._look_up(lambda client: client.show(model))
         return shown
+
+    async def vocabulary_size(self, model: str) -> int | None:
+        shown = await self.ask("/api/show", _ShownInFull, {"model": model, "verbose": True})
+        return len(shown.model_info.tokens or ()) or None
 
     def pull(self, model: str, report: Callable[[Progress], None], *, insecure: bool) -> None:
         import ollama

@@ -3,99 +3,93 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from shunter import (
     ChatRequest,
     ContextOverflow,
     Embeddings,
+    EmbedRequest,
     Engine,
     Event,
-    ModelInfo,
     ModelSpec,
-    RawPrompt,
+    RerankRequest,
+    Scores,
     Start,
+    Tokenized,
 )
-from shunter_engines.openai.flavours import VLLM, Flavour
+from shunter_engines.openai.description import Served
+from shunter_engines.openai.encoding import Encoder
+from shunter_engines.openai.flavours import LLAMA_SERVER, VLLM
 from shunter_engines.openai.replies import Chunk, Reply
 from shunter_engines.openai.requests import write_request
+from shunter_engines.openai.tokens import ServerTokenizer
 from shunter_engines.remote.errors import read_complaint
 from shunter_engines.remote.framing import ServerSentEvents
+from shunter_engines.remote.sampling import require_known_tokens
 from shunter_engines.remote.upstream import Upstream
 
 
-class _Vector(Struct):
-    embedding: tuple[float, ...]
-    index: int = 0
-
-
-class _EmbeddingUsage(Struct):
-    prompt_tokens: int = 0
-
-
-class _Embedded(Struct):
-    data: list[_Vector]
-    usage: _EmbeddingUsage | None = None
-
-
-class _Sizes(Struct):
-    count: int
-    max_model_len: int
-
-
 class OpenAIEngine(Engine):
-    def __init__(
-        self, server: Upstream, spec: ModelSpec, info: ModelInfo, flavour: Flavour
-    ) -> None:
-        self.info = info
+    def __init__(self, server: Upstream, spec: ModelSpec, served: Served) -> None:
+        self.info = served.info
         self._server = server
         self._spec = spec
-        self._flavour = flavour
+        self._flavour = served.flavour
+        self._vocabulary_size = served.vocabulary_size
+        self._tokenizer = ServerTokenizer(server, spec, served)
+        self._encoder = Encoder(server, spec.model, served)
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
-        has_budget = request.thinking and request.thinking.budget is not None
-        ignored: tuple[str, ...] = ("thinking.budget",) if has_budget else ()
-        # vLLM refuses a limit above the room left. A chat without one is given that room.
-        limit = request.sampling.max_tokens
-        if self._flavour is VLLM and request.prompt:
-            room = await self._room_after(request.prompt)
-            request = _limited(request, min(limit or room, room))
-            ignored += ("max_tokens",) if limit and limit > room else ()
-        may_retry = self._flavour is VLLM and not request.prompt and limit is not None
+        require_known_tokens(request.sampling.logit_bias or (), self._vocabulary_size, "logit_bias")
+        echo = [await self._tokenizer.echo(request)] if request.echo else []
+        prompt = request.prompt
+        if self._flavour is LLAMA_SERVER and prompt and not prompt.add_special_tokens:
+            tokens = (await self._tokenizer.encode(request)).tokens  # it adds nothing to ids
+            request = replace(request, prompt=replace(prompt, content=tokens))
+        reply = self._within_room if self._flavour is VLLM else self._stream
+        async with aclosing(reply(request, Start())) as events:
+            async for event in events:
+                yield event
+                if echo:
+                    yield echo.pop()
+
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        return await self._encoder.embed(request)
+
+    async def rerank(self, request: RerankRequest) -> Scores:
+        return await self._encoder.rerank(request)
+
+    async def tokenize(self, request: ChatRequest) -> Tokenized:
+        return Tokenized(tokens=(await self._tokenizer.encode(request)).tokens)
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        return await self._tokenizer.decode(tokens)
+
+    async def close(self) -> None:
+        await self._server.close()
+
+    async def _within_room(self, request: ChatRequest, start: Start) -> AsyncGenerator[Event, None]:
+        """vLLM refuses a limit above the room left. A chat without one is given that room."""
+        limit, lowered = request.sampling.max_tokens, Start(ignored=("max_tokens",))
+        if request.prompt:
+            counted = await self._tokenizer.encode(request)
+            # At least 1, so that vLLM itself words the refusal of a prompt that is too long.
+            room = max(counted.max_model_len - len(counted.tokens), 1)
+            if limit is None or limit > room:
+                request, start = _limited(request, room), start if limit is None else lowered
+        may_retry = not request.prompt and limit is not None
         try:
-            async with aclosing(self._stream(request, Start(ignored=ignored))) as events:
+            async with aclosing(self._stream(request, start)) as events:
                 async for event in events:
                     may_retry = False
                     yield event
         except ContextOverflow:
             if not may_retry:
                 raise
-            start = Start(ignored=(*ignored, "max_tokens"))
-            async with aclosing(self._stream(_limited(request, None), start)) as events:
+            async with aclosing(self._stream(_limited(request, None), lowered)) as events:
                 async for event in events:
                     yield event
-
-    async def embed(self, inputs: Sequence[str | Sequence[int]]) -> Embeddings:
-        listed = [item if isinstance(item, str) else list(item) for item in inputs]
-        body = {"model": self._spec.model, "input": listed, "encoding_format": "float"}
-        answer = await self._server.ask("/embeddings", _Embedded, body)
-        if len(answer.data) != len(inputs):
-            raise self._server.failure("did not send one vector for each input.")
-        return Embeddings(
-            vectors=tuple(entry.embedding for entry in sorted(answer.data, key=lambda e: e.index)),
-            prompt_tokens=answer.usage.prompt_tokens if answer.usage else 0,
-        )
-
-    async def close(self) -> None:
-        await self._server.close()
-
-    async def _room_after(self, prompt: RawPrompt) -> int:
-        """At least 1, so that vLLM itself words the refusal of a prompt that is too long."""
-        text = prompt.content if isinstance(prompt.content, str) else ""
-        url = f"{self._server.url.removesuffix('/v1')}/tokenize"
-        sizes = await self._server.ask(url, _Sizes, {"model": self._spec.model, "prompt": text})
-        return max(sizes.max_model_len - (sizes.count if text else len(prompt.content)), 1)
 
     async def _stream(self, request: ChatRequest, start: Start) -> AsyncGenerator[Event, None]:
         path, body = write_request(request, self._spec, self._flavour, self.info.context)

@@ -12,16 +12,16 @@ TOOLS = frozenset({"tools", "tool_choice", "parallel_tool_calls", "tool_history"
 _STANDARD = TOOLS | {
     *("temperature", "top_p", "presence_penalty", "frequency_penalty", "seed", "max_tokens"),
     *("stop", "prompt", "prompt_tokens", "suffix", "images", "name", "output_format"),
-    *("thinking", "logprobs", "embed", "extra.logit_bias"),
+    *("thinking", "logprobs", "embed", "logit_bias"),
 }
 _SELF_HOSTED = (_STANDARD - {"suffix"}) | {
-    *("top_k", "min_p", "repeat_penalty", "reasoning_history"),
-    *("extra.chat_template_kwargs", "extra.ignore_eos"),
+    *("top_k", "min_p", "repeat_penalty", "ignore_eos", "reasoning_history", "thinking.budget"),
+    *("template_variables", "continue_final_message", "add_special_tokens", "echo"),
+    *("output_format.choice", "tokenize", "rerank"),
 }
 _LLAMA_SAMPLERS = (
-    *("typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold", "dry_multiplier"),
-    *("dry_base", "dry_allowed_length", "dry_penalty_last_n", "mirostat", "mirostat_tau"),
-    "mirostat_eta",
+    *("top_n_sigma", "xtc_probability", "xtc_threshold", "dry_multiplier", "dry_base"),
+    *("dry_allowed_length", "dry_penalty_last_n", "mirostat", "mirostat_tau", "mirostat_eta"),
 )
 
 
@@ -30,6 +30,8 @@ class Flavour(Struct, frozen=True, kw_only=True):
     capabilities: frozenset[str]
     field_names: Mapping[str, str]
     """Its names for the sampling settings that it does not call as Shunter does."""
+    raw_outputs: Mapping[str, object] = {}
+    """The fields that keep it from scaling embeddings and scores."""
 
 
 _USUAL_NAMES = {"repeat_penalty": "repetition_penalty"}
@@ -37,17 +39,21 @@ STANDARD = Flavour(name="standard", capabilities=_STANDARD, field_names=_USUAL_N
 OPENAI = Flavour(
     name="openai", capabilities=_STANDARD, field_names={"max_tokens": "max_completion_tokens"}
 )
+# It has a `grammar` too, but answers in free text when one does not parse.
 LLAMA_SERVER = Flavour(
     name="llama-server",
-    capabilities=_SELF_HOSTED | {"repeat_last_n", *(f"extra.{n}" for n in _LLAMA_SAMPLERS)},
+    capabilities=_SELF_HOSTED
+    | {"typical_p", "repeat_last_n", *(f"extra.{name}" for name in _LLAMA_SAMPLERS)},
     field_names={},
+    raw_outputs={"embd_normalize": -1},
 )
 VLLM = Flavour(
     name="vllm",
     capabilities=_SELF_HOSTED
-    | {f"output_format.{kind}" for kind in ("regex", "choice", "grammar")}
-    | {"extra.min_tokens", "extra.stop_token_ids", "extra.skip_special_tokens"},
+    | {"min_tokens", "stop_token_ids", "skip_special_tokens", "spaces_between_special_tokens"}
+    | {"output_format.regex", "output_format.grammar", "prompt_logprobs"},
     field_names=_USUAL_NAMES,
+    raw_outputs={"use_activation": False},
 )
 _BY_NAME = {flavour.name: flavour for flavour in (STANDARD, OPENAI, LLAMA_SERVER, VLLM)}
 _BY_OWNER = {"llamacpp": LLAMA_SERVER, "vllm": VLLM}

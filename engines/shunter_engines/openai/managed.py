@@ -7,11 +7,15 @@ from contextlib import aclosing, asynccontextmanager
 from shunter import (
     ChatRequest,
     Embeddings,
+    EmbedRequest,
     Engine,
     EngineFailure,
     Event,
     ModelSpec,
+    RerankRequest,
+    Scores,
     ShunterError,
+    Tokenized,
     ToolCall,
     Unsupported,
 )
@@ -40,11 +44,11 @@ class ManagedEngine(Engine):
             if self._engine is None:
                 try:
                     await process.wait_until_healthy()
-                    info, flavour = await inspect(process.server, self._spec)
+                    served = await inspect(process.server, self._spec)
                 except ShunterError:
                     await self._stop()
                     raise
-                self._engine = OpenAIEngine(process.server, self._spec, info, flavour)
+                self._engine = OpenAIEngine(process.server, self._spec, served)
             return process, self._engine
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
@@ -60,9 +64,21 @@ class ManagedEngine(Engine):
                 async for event in events:
                     yield event
 
-    async def embed(self, inputs: Sequence[str | Sequence[int]]) -> Embeddings:
+    async def embed(self, request: EmbedRequest) -> Embeddings:
         async with self._running() as engine:
-            return await engine.embed(inputs)
+            return await engine.embed(request)
+
+    async def rerank(self, request: RerankRequest) -> Scores:
+        async with self._running() as engine:
+            return await engine.rerank(request)
+
+    async def tokenize(self, request: ChatRequest) -> Tokenized:
+        async with self._running() as engine:
+            return await engine.tokenize(request)
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        async with self._running() as engine:
+            return await engine.detokenize(tokens)
 
     async def close(self) -> None:
         self._closed = True

@@ -45,14 +45,13 @@ class OpenAIProvider(Provider):
             capabilities = flavours.recognise(spec.options).capabilities
             return ModelInfo(capabilities=capabilities, context=spec.context)
         async with _connect(spec) as server:
-            info, _ = await inspect(server, spec)
-        return info
+            return (await inspect(server, spec)).info
 
     async def load(self, spec: ModelSpec) -> Engine:
         if not spec.options.command:
             async with _connect(spec) as server:
-                info, flavour = await inspect(server, spec)
-            return OpenAIEngine(_connect(spec), spec, info, flavour)
+                served = await inspect(server, spec)
+            return OpenAIEngine(_connect(spec), spec, served)
         engine = ManagedEngine(spec)
         try:
             await engine.start()

@@ -33,12 +33,16 @@ def write_request(
         body["messages"] = write_messages(request.messages, flavour)
         if request.logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": alternatives}
+        if request.continue_final_message:
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        if request.template_variables:
+            body |= _variables(body, request.template_variables)
     if request.tools:
         body |= _tools(request, flavour)
     if request.output_format:
         body |= _format(request.output_format, flavour, raw=request.prompt is not None)
     if request.thinking:
-        body |= _thinking(request.thinking, flavour, body.get("chat_template_kwargs"))
+        body |= _thinking(request.thinking, flavour, body)
     if request.context is not None:
         body["num_ctx"] = request.context
     if request.truncate is not None:
@@ -51,7 +55,8 @@ def write_request(
 
 
 def _prompt(prompt: RawPrompt) -> dict[str, Any]:
-    return {"prompt": prompt.content} | ({"suffix": prompt.suffix} if prompt.suffix else {})
+    body = {"prompt": prompt.content} | ({"suffix": prompt.suffix} if prompt.suffix else {})
+    return body | ({} if prompt.add_special_tokens else {"add_special_tokens": False})
 
 
 def _tools(request: ChatRequest, flavour: Flavour) -> dict[str, Any]:
@@ -75,6 +80,9 @@ def _tools(request: ChatRequest, flavour: Flavour) -> dict[str, Any]:
 
 
 def _format(wanted: OutputFormat, flavour: Flavour, *, raw: bool) -> dict[str, Any]:
+    if wanted.kind == "choice" and flavour is LLAMA_SERVER:
+        literals = (_gbnf_literal(choice) for choice in wanted.spec or ())
+        return {"grammar": f"root ::= {' | '.join(literals)}"}
     if wanted.kind != "json":
         return {"structured_outputs": {wanted.kind: wanted.spec}}
     schema = wanted.spec
@@ -88,11 +96,24 @@ def _format(wanted: OutputFormat, flavour: Flavour, *, raw: bool) -> dict[str, A
     return {"response_format": {"type": "json_schema", "json_schema": named}}
 
 
-def _thinking(thinking: Thinking, flavour: Flavour, variables: object) -> dict[str, Any]:
+def _gbnf_literal(text: str) -> str:
+    return '"' + "".join(f"\\U{ord(character):08x}" for character in text) + '"'
+
+
+def _thinking(thinking: Thinking, flavour: Flavour, body: dict[str, Any]) -> dict[str, Any]:
     if flavour not in (LLAMA_SERVER, VLLM):
         return {"reasoning_effort": (thinking.effort or "medium") if thinking.enabled else "none"}
     # On these two, the chat template decides.
     switches: dict[str, Any] = {"enable_thinking": thinking.enabled}
     if thinking.enabled and thinking.effort:
         switches["reasoning_effort"] = thinking.effort
-    return {"chat_template_kwargs": (variables if isinstance(variables, dict) else {}) | switches}
+    fields = _variables(body, switches)
+    if thinking.enabled and thinking.budget is not None:
+        name = "thinking_token_budget" if flavour is VLLM else "thinking_budget_tokens"
+        fields[name] = thinking.budget
+    return fields
+
+
+def _variables(body: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    earlier = body.get("chat_template_kwargs")
+    return {"chat_template_kwargs": (earlier if isinstance(earlier, dict) else {}) | added}

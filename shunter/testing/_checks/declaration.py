@@ -12,7 +12,9 @@ NAMES = frozenset(
         *Sampling.__struct_fields__,
         *("prompt", "prompt_tokens", "suffix", "images", "name", "context", "truncate"),
         *("tools", "tool_choice", "parallel_tool_calls", "tool_history"),
-        *("thinking", "reasoning_history", "logprobs", "embed", "tokens", "grammar"),
+        *("thinking", "thinking.budget", "reasoning_history", "tokens", "grammar", "adapter"),
+        *("logprobs", "prompt_logprobs", "echo", "continue_final_message", "template_variables"),
+        *("prior_tokens", "add_special_tokens", "embed", "rerank", "tokenize"),
         *("output_format", "output_format.regex", "output_format.choice", "output_format.grammar"),
     }
 )
@@ -31,6 +33,10 @@ def verify(subject: Subject, relevant: set[str]) -> None:
     require(
         ("tokens" in declared) == isinstance(subject.engine, TokenLevel),
         "List the capability `tokens` if, and only if, `load` returns a TokenEngine.",
+    )
+    require(
+        subject.info.generates or not subject.generates,
+        "This model writes no text. In the test class, set: generates = False",
     )
     differing = (subject.capabilities ^ honoured(subject.expected)) & relevant
     require(

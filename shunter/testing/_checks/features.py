@@ -1,19 +1,16 @@
 """Capabilities that an engine may do without, but must honour if it declares them."""
 
 import json
-import math
 
 from shunter import (
     OutputFormat,
     RawPrompt,
-    TextDelta,
     Tool,
     ToolCallDelta,
     ToolCallStart,
     ToolChoice,
-    Unsupported,
 )
-from shunter.testing._reply import Fault, require
+from shunter.testing._reply import require
 from shunter.testing._subject import Subject
 
 # No model says this by chance, and most need several tokens for the second character.
@@ -50,30 +47,8 @@ async def raw_prompt(subject: Subject) -> None:
 
 async def raw_tokens(subject: Subject) -> None:
     reply = await subject.ask(None, 2, prompt=RawPrompt(content=(100, 101, 102)))
-    size = reply.finish.usage.prompt_tokens if reply.finish.usage else reply.start.prompt_tokens
+    size = reply.prompt_tokens
     require(size in (None, 3, 4), f"A prompt of 3 token ids counted {size}. Pass them on as given.")
-
-
-async def logprobs(subject: Subject) -> None:
-    for wanted in (0, 2):
-        reply = await subject.ask(subject.long_question, 4, logprobs=wanted)
-        entries = [each for d in reply.deltas if isinstance(d, TextDelta) for each in d.logprobs]
-        spelt = b"".join(entry.token for entry in entries).decode(errors="ignore")
-        require(
-            entries and spelt == reply.text,
-            f"With logprobs={wanted} the entries spell {spelt!r}, but the text is {reply.text!r}. "
-            "Give one `Logprob` for each token, and mind that 0 asks for them too.",
-        )
-        for entry in entries:
-            values = [other.logprob for other in entry.alternatives]
-            require(
-                len(values) == wanted and values == sorted(values, reverse=True),
-                f"{entry!r} must have {wanted} alternatives, the likeliest first.",
-            )
-            require(
-                all(-math.inf < value <= 1e-4 for value in (entry.logprob, *values)),
-                f"{entry!r} must hold logarithms of probabilities: finite, and at most 0.",
-            )
 
 
 async def json_schema(subject: Subject) -> None:
@@ -100,24 +75,6 @@ async def forced_call(subject: Subject) -> None:
     require(
         reply.finish.reason == "tool_calls",
         f"A reply with a call ended with {reply.finish.reason!r}, and not 'tool_calls'.",
-    )
-
-
-async def embeddings(subject: Subject) -> None:
-    texts = ["The night train is late.", "Bake the bread for an hour."]
-    try:
-        together = (await subject.engine.embed(texts)).vectors
-        alone = (await subject.engine.embed(texts[1:])).vectors
-    except Unsupported:
-        raise Fault("The capability `embed` needs the method `Engine.embed`.") from None
-    require(
-        (len(together), len(alone)) == (2, 1)
-        and len({len(vector) for vector in (*together, *alone)}) == 1,
-        "`embed` must give one vector for each input, all of one size.",
-    )
-    require(
-        math.dist(alone[0], together[1]) < math.dist(alone[0], together[0]),
-        "A text's vector changed with its place in the batch. Keep the order of the inputs.",
     )
 
 

@@ -14,7 +14,8 @@ _EXTREMES: tuple[dict[str, Any], ...] = (
     {"temperature": 100.0, "top_k": 2**31 - 1, "top_p": 1.0, "min_p": 0.0, "seed": -(2**63)},
     {"temperature": 1e-9, "top_k": 0, "top_p": 0.0, "min_p": 1.0, "seed": 2**63 - 1},
     {"presence_penalty": -2.0, "frequency_penalty": 2.0, "repeat_penalty": 100.0},
-    {"repeat_penalty": 0.01, "repeat_last_n": -1},
+    {"repeat_penalty": 0.01, "repeat_last_n": -1, "typical_p": 0.0, "min_tokens": 3},
+    {"logit_bias": {2**31 - 1: 100.0}, "stop_token_ids": (2**31 - 1,)},
 )
 _COUNTRIES = ("France", "Italy", "Japan", "Germany")
 _ABANDONED = 10  # more replies than a test's engine is likely to have slots for

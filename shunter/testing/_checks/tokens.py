@@ -34,6 +34,10 @@ async def tokenizer(subject: Subject) -> None:
                 not vocabulary.piece(control[-1]),
                 f"The `piece` of {spelling!r} would show in every reply. Return no bytes for it.",
             )
+            require(
+                not vocabulary.end_ids or control[-1] in vocabulary.end_ids,
+                f"`end_ids` lacks {control[-1]}, the id of {spelling!r}.",
+            )
 
 
 async def full_context(subject: Subject) -> None:

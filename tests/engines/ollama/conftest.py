@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.upstreams import free_port, ollama_server
+from tests.support.gateway import free_port
+from tests.support.upstreams import ollama_server
 
 
 @pytest.fixture(autouse=True)

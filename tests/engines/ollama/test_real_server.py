@@ -27,6 +27,7 @@ from tests.engines.remote.scripted import (
     Answer,
     ScriptedServer,
     ask,
+    embed,
     json_answer,
     loaded,
     run,
@@ -135,6 +136,8 @@ async def test_each_sampling_setting_changes_the_reply(engine):
     assert await text(repeat_penalty=50, repeat_last_n=-1) != greedy
     assert await text(repeat_penalty=50, repeat_last_n=0) == greedy
     assert await text(frequency_penalty=2) != greedy
+    assert await text(presence_penalty=2, temperature=1) != await text(temperature=1)
+    assert await text(temperature=5, typical_p=0.01) != wild
 
 
 async def test_input_is_never_shortened(engine):
@@ -162,14 +165,31 @@ async def test_output_formats(engine):
         await anext(engine.generate(ask(output_format=broken)))
 
 
-async def test_context_and_template_go_through_generate(engine):
-    async def prompt_tokens(**extra):
-        return (await run(engine, ask(max_tokens=1, extra=extra))).finish.usage.prompt_tokens
+async def test_a_reply_gives_the_tokens_that_the_next_goes_on_from(engine):
+    settings = {"temperature": 0, "repeat_penalty": 1, "max_tokens": 3}
+    first = await run(engine, ask(prompt=COUNT, prior_tokens=(), **settings))
+    assert (first.text, len(first.finish.tokens)) == (" 6,", 14 + 3)
+    more = ask(prompt=RawPrompt(content=" 7,"), prior_tokens=first.finish.tokens, **settings)
+    second = await run(engine, more)
+    assert (second.text, second.finish.tokens[:17]) == (" 8,", first.finish.tokens)
 
-    assert await prompt_tokens(context=[1, 2, 1]) == await prompt_tokens() + 3
-    assert await prompt_tokens(template="{{ .Prompt }}!") == 2
-    with pytest.raises(InvalidRequest):
-        await prompt_tokens(template="{{ .Prompt")
+    chat = await run(engine, ask(**settings))
+    asked = await run(engine, ask(prior_tokens=(), **settings))
+    assert (chat.finish.tokens, asked.text, len(asked.finish.tokens)) == (None, chat.text, 31 + 3)
+    later = await run(engine, ask(prior_tokens=asked.finish.tokens, **settings))
+    assert later.finish.usage.prompt_tokens == 34 + 31
+    with pytest.raises(InvalidRequest, match="no token with the id 49152"):
+        await run(engine, ask(prior_tokens=(49151, 49152)))
+
+
+async def test_a_final_message_is_continued_where_the_template_allows(engine, caller):
+    turns = (said("user", "Count."), said("assistant", COUNT.content))
+    request = ask(
+        messages=turns, continue_final_message=True, temperature=0, repeat_penalty=1, max_tokens=3
+    )
+    assert (await run(engine, request)).text == " 6,"
+    with pytest.raises(Unsupported, match="closes the last message"):
+        await run(caller, request)
 
 
 async def test_a_suffix_is_placed_by_the_template(url):
@@ -267,13 +287,16 @@ async def test_embeddings(url, tmp_path):
     pooled.unlink()
 
     info = await PROVIDER.describe(spec_for(PROVIDER, "pooled", url=url))
-    assert info.capabilities == {"embed"}
+    assert (info.capabilities, info.generates) == ({"embed"}, False)
     async with loaded(PROVIDER, "pooled", url=url, context=CONTEXT) as engine:
-        both, second = await engine.embed(["cat", "a dog"]), await engine.embed(["a dog"])
+        both, second = await embed(engine, "cat", "a dog"), await embed(engine, "a dog")
         with pytest.raises(ContextOverflow):
-            await engine.embed(["a b " * 200])
+            await embed(engine, "a b " * 200)
+        cut = await embed(engine, "a b " * 200, "a dog", truncate=True)
         with pytest.raises(Unsupported, match="token ids"):
-            await engine.embed([[1, 2]])
+            await embed(engine, (1, 2))
     assert (both.prompt_tokens, len(both.vectors[0])) == (3, 576)
+    assert (cut.truncated, cut.vectors[1]) == (1, second.vectors[0])
+    assert CONTEXT - 2 <= cut.prompt_tokens - 2 <= CONTEXT
     assert both.vectors[1] == pytest.approx(second.vectors[0], abs=0.01)
     assert both.vectors[0] != pytest.approx(second.vectors[0], abs=0.01)

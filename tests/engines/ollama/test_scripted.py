@@ -53,7 +53,8 @@ async def test_a_whole_conversation_is_sent():
         temperature=0,
         top_k=0,
         max_tokens=5,
-        extra={"typical_p": 0.5, "num_ctx": 1},
+        typical_p=0.5,
+        extra={"num_ctx": 1},
     )
     assert await sent(request, keep_alive="1h", parameters={"num_gpu": 0}) == {
         "model": "small",
@@ -97,7 +98,7 @@ async def test_tool_choice_none_offers_no_tools_and_thinking_can_be_off():
         (ask(prompt=RawPrompt(content="", suffix="x")), Unsupported),
         (ask(output_format=OutputFormat(kind="regex", spec="a")), Unsupported),
         (ask(messages=()), InvalidRequest),
-        (ask(messages=(said("user", "a"),) * 2, extra={"context": [1]}), InvalidRequest),
+        (ask(messages=(said("user", "a"),) * 2, prior_tokens=(1,)), InvalidRequest),
         (
             ask(messages=(said("assistant", ToolCall(id="1", name="f", arguments="[")),)),
             InvalidRequest,
@@ -117,8 +118,8 @@ async def test_reasoning_and_calls_come_back():
     ]
     pieces = [Ollama.record({"message": m}) for m in ({"thinking": "hmm"}, {"tool_calls": calls})]
     pieces.append(Ollama.end())
-    result = await answered(pieces, ask(tools=TOOLS, thinking=Thinking(enabled=True, budget=9)))
-    assert result.events[:2] == [Start(ignored=("thinking.budget",)), ReasoningDelta(text="hmm")]
+    result = await answered(pieces, ask(tools=TOOLS, thinking=Thinking(enabled=True)))
+    assert result.events[:2] == [Start(), ReasoningDelta(text="hmm")]
     first, second = result.calls
     assert first == ["c1", "look", '{"n": 100000000000000000000}']
     assert (second[0][:5], second[2], result.finish.reason) == ("call_", "{}", "tool_calls")

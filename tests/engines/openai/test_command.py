@@ -61,7 +61,7 @@ async def test_the_life_of_a_real_server(tmp_path):
         with pytest.raises(Unsupported, match="chat template"):
             await run(engine, ask(tools=(Tool(name="look"),)))
 
-        events = engine.generate(ask(prompt=COUNT.prompt, extra={"ignore_eos": True}))
+        events = engine.generate(ask(prompt=COUNT.prompt, ignore_eos=True))
         await anext(events)
         first.kill()
         with pytest.raises(EngineFailure, match=r"got signal 9\. Its last output"):

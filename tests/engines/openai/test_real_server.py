@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import math
 
 import httpx
 import pytest
 
 from shunter import (
     ContextOverflow,
+    Echo,
     EngineFailure,
     Image,
     InvalidRequest,
@@ -21,7 +23,7 @@ from shunter import (
     Unsupported,
 )
 from shunter_engines.openai.provider import OpenAIProvider
-from tests.engines.remote.scripted import ask, loaded, run, said, spec_for
+from tests.engines.remote.scripted import ask, embed, loaded, run, said, spec_for
 from tests.support.assets import llama_cpp_source
 from tests.support.upstreams import llama_server
 
@@ -39,9 +41,10 @@ def url():
 
 @pytest.fixture(scope="module")
 def equipped_url():
-    """With a key, embeddings, and a template that has tools and thinking."""
+    """With a key, embeddings, a BOS, and a template that has tools and thinking."""
     template = llama_cpp_source() / "models/templates/Qwen-Qwen3-0.6B.jinja"
     extras = ("--api-key", KEY, "--embeddings", "--pooling", "mean")
+    extras += ("--override-kv", "tokenizer.ggml.add_bos_token=bool:true")
     with llama_server("--chat-template-file", template, *extras, context=512) as url:
         yield url
 
@@ -106,7 +109,38 @@ async def test_each_sampling_setting_changes_the_reply(engine):
     assert await text(repeat_penalty=50, repeat_last_n=-1) != greedy
     assert await text(repeat_penalty=50, repeat_last_n=0) == greedy
     assert await text(frequency_penalty=2) != greedy
-    assert await text(extra={"logit_bias": {"19556": 100}}) == "Hello" * 5
+    assert await text(logit_bias={19556: 100}) == "Hello" * 5
+    assert await text(temperature=5, typical_p=0.01) != wild
+
+
+async def test_the_end_of_a_reply_can_be_passed_over(engine):
+    ending = {"logit_bias": {2: 100}, "max_tokens": 3}
+    assert (await run(engine, ask(**ending))).finish.reason == "stop"
+    assert (await run(engine, ask(**ending, ignore_eos=True))).finish.reason == "length"
+
+
+async def test_a_final_message_is_continued(engine):
+    turns = (said("user", "Count."), said("assistant", COUNT.content))
+    request = ask(messages=turns, continue_final_message=True, temperature=0, max_tokens=3)
+    assert (await run(engine, request)).text == " 6,"
+
+
+async def test_tokens_are_those_of_the_prompt_that_is_read_and_echoed(engine):
+    request = ask("é🚂", echo=True, max_tokens=1)
+    tokens = (await engine.tokenize(request)).tokens
+    text, result = await engine.detokenize(tokens), await run(engine, request)
+    assert text.endswith("é🚂<|im_end|>\n<|im_start|>assistant\n")
+    assert (result.events[1], result.finish.usage.prompt_tokens) == (Echo(text=text), len(tokens))
+    with pytest.raises(InvalidRequest, match="no token with the id 49152"):
+        await engine.detokenize([49152])
+
+
+async def test_a_raw_prompt_may_go_without_the_first_token(equipped):
+    prompts = (COUNT, RawPrompt(content=COUNT.content, add_special_tokens=False))
+    for prompt, size in zip(prompts, (15, 14), strict=True):
+        request = ask(prompt=prompt, max_tokens=1)
+        assert len((await equipped.tokenize(request)).tokens) == size
+        assert (await run(equipped, request)).finish.usage.prompt_tokens == size
 
 
 async def test_refusals_come_before_start(engine):
@@ -116,12 +150,14 @@ async def test_refusals_come_before_start(engine):
         (ask(prompt=RawPrompt(content="a b " * 200)), ContextOverflow, "256 tokens"),
         (ask(prompt=RawPrompt(content=(10**7,))), InvalidRequest, "invalid tokens"),
         (ask(output_format=broken), InvalidRequest, "schema"),
+        (ask(logit_bias={49152: 1}), InvalidRequest, "no token with the id"),
+        (ask(echo=True, logprobs=0), Unsupported, "no logprobs"),
         (ask(messages=(said("user", Image(data=b"x")),)), Unsupported, "image"),
     ]:
         with pytest.raises(kind, match=words):
             await anext(engine.generate(request))
     with pytest.raises(Unsupported, match="--embeddings"):
-        await engine.embed(["a"])
+        await embed(engine, "a")
 
 
 @pytest.mark.parametrize("given", [{}, {"prompt": COUNT}])
@@ -129,15 +165,18 @@ async def test_output_formats(engine, given):
     schema = OutputFormat(kind="json", spec=COLOUR)
     result = await run(engine, ask(**given, output_format=schema, temperature=0, max_tokens=40))
     assert json.loads(result.text) == {"colour": "mauve"}
-    anything = ask(**given, output_format=OutputFormat(kind="json"), temperature=0, max_tokens=3)
+    anything = ask(**given, output_format=OutputFormat(kind="json"), temperature=0, max_tokens=6)
     assert (await run(engine, anything)).text.lstrip().startswith("{")
+    odd = 'é"\\\n🚂'
+    choice = ask(**given, output_format=OutputFormat(kind="choice", spec=(odd,)), max_tokens=20)
+    assert (await run(engine, choice)).text == odd
 
 
 async def test_closing_the_generator_stops_the_server(engine, url):
     def slots():
         return [s for s in httpx.get(f"{url[:-3]}/slots").json() if s["is_processing"]]
 
-    events = engine.generate(ask(prompt=COUNT, extra={"ignore_eos": True}))
+    events = engine.generate(ask(prompt=COUNT, ignore_eos=True))
     await anext(events)
     [running] = slots()
     await events.aclose()
@@ -156,6 +195,7 @@ async def test_a_named_tool_is_called(equipped):
         tools=tools,
         tool_choice=ToolChoice(mode="required", name="paint"),
         parallel_tool_calls=False,
+        logit_bias={44: 8},  # "<": llama-server lets a model talk for ever before the call
         temperature=0,
         max_tokens=60,
     )
@@ -171,15 +211,21 @@ async def test_the_thinking_switch_reaches_the_template(equipped):
         for enabled in (True, False)
     ]
     assert off.prompt_tokens > on.prompt_tokens  # it closes the think block itself
+    by_variable = ask(max_tokens=1, template_variables={"enable_thinking": False})
+    assert (await run(equipped, by_variable)).finish.usage.prompt_tokens == off.prompt_tokens
 
 
 async def test_embeddings(equipped):
-    both, second = await equipped.embed(["cat", "Hello"]), await equipped.embed([[19556]])
-    assert (both.prompt_tokens, len(both.vectors[0])) == (2, 576)
+    both, second = await embed(equipped, "cat", "Hello"), await embed(equipped, (1, 19556))
+    assert (both.prompt_tokens, len(both.vectors[0])) == (4, 576)
+    assert math.hypot(*both.vectors[0]) > 2  # not normalised
     assert both.vectors[1] == pytest.approx(second.vectors[0], abs=0.01)
     assert both.vectors[0] != pytest.approx(second.vectors[0], abs=0.01)
     with pytest.raises(ContextOverflow):
-        await equipped.embed(["a b " * 400])
+        await embed(equipped, "a b " * 400)
+    cut = await embed(equipped, "a b " * 300, "Hello", truncate=True)
+    assert (cut.truncated, 460 < cut.prompt_tokens <= 512 + 2) == (1, True)
+    assert cut.vectors[1] == pytest.approx(second.vectors[0], abs=0.01)
 
 
 async def test_a_wrong_key_is_the_gateways_failure(equipped_url):

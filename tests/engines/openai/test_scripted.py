@@ -23,12 +23,12 @@ from shunter import (
     ToolResult,
 )
 from shunter_engines.openai.flavours import OPENAI, STANDARD, recognise
-from tests.engines.remote.scripted import Answer, ask, json_answer, run, said, spec_for
+from tests.engines.remote.scripted import Answer, ask, embed, json_answer, run, said, spec_for
 from tests.engines.remote.stand_ins import OpenAI, playing
 
 REPLY = Answer([OpenAI.text("a"), OpenAI.end()])
 VLLM = OpenAI.routes(owned_by="vllm", max_model_len=100)
-VLLM["/tokenize"] = json_answer({"count": 30, "max_model_len": 100})
+VLLM["/tokenize"] = json_answer({"tokens": [7] * 30, "max_model_len": 100})
 
 
 async def sent(request, routes=None, **options):
@@ -129,7 +129,7 @@ async def test_vllm_gets_its_own_fields():
     request = ask(
         output_format=OutputFormat(kind="choice", spec=("a", "b")),
         thinking=Thinking(enabled=False),
-        extra={"chat_template_kwargs": {"x": 1}},
+        template_variables={"x": 1},
     )
     body = await sent(request, VLLM)
     assert body["structured_outputs"] == {"choice": ["a", "b"]}
@@ -224,6 +224,6 @@ async def test_embeddings_are_put_in_order_and_counted():
     data = [{"index": 1, "embedding": [2]}, {"index": 0, "embedding": [1]}]
     routes = {"/v1/embeddings": json_answer({"data": data})}
     async with playing(OpenAI, REPLY, routes) as (engine, _):
-        assert (await engine.embed(["a", "b"])).vectors == ((1,), (2,))
-        with pytest.raises(EngineFailure, match="one vector for each"):
-            await engine.embed(["a"])
+        assert (await embed(engine, "a", "b")).vectors == ((1,), (2,))
+        with pytest.raises(EngineFailure, match="one `embedding` for each"):
+            await embed(engine, "a")

@@ -10,6 +10,7 @@ import msgspec
 
 from shunter import (
     ChatRequest,
+    EmbedRequest,
     Finish,
     Message,
     ModelSpec,
@@ -135,6 +136,10 @@ def ask(text="Hi", **fields):
     if "prompt" not in fields:
         fields.setdefault("messages", (said("user", text),))
     return ChatRequest(sampling=Sampling(**sampling), **fields)
+
+
+async def embed(engine, *inputs, truncate=False):
+    return await engine.embed(EmbedRequest(inputs=inputs, truncate=truncate))
 
 
 @dataclass

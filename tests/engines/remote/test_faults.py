@@ -25,7 +25,7 @@ from shunter import (
 )
 from tests.engines.remote.scripted import DIE, HANG, Answer, ask, json_answer, run, spec_for
 from tests.engines.remote.stand_ins import Ollama, OpenAI, playing
-from tests.support.upstreams import free_port
+from tests.support.gateway import free_port
 
 pytestmark = pytest.mark.parametrize("api", [Ollama, OpenAI])
 

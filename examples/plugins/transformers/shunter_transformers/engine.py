@@ -18,8 +18,10 @@ class TransformersEngine(TokenEngine):
         model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=options.dtype)
         self._model = model.to(options.device)
         ends = model.generation_config.eos_token_id
-        self.tokenizer = TransformersTokenizer(folder, model.get_input_embeddings().num_embeddings)
-        self._ends = {self.tokenizer.eos_id, *(ends if isinstance(ends, list) else [ends])}
+        size = model.get_input_embeddings().num_embeddings
+        self.tokenizer = TransformersTokenizer(
+            folder, size, ends if isinstance(ends, list) else [ends]
+        )
         self.context = context
         # One thread keeps torch off the event loop, and replies take turns on it token by token.
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=[threads])
@@ -34,7 +36,7 @@ class TransformersEngine(TokenEngine):
         for _ in range(sampling.max_tokens):
             token, cache = await run(self._thread, self._step, unread, cache, sampling, dice)
             yield Tokens(ids=(token,))
-            if token in self._ends:
+            if token in self.tokenizer.end_ids:
                 yield Finish(reason="stop")
                 return
             unread = (token,)

@@ -13,12 +13,12 @@ _BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 
 
 class TransformersTokenizer(Tokenizer):
-    def __init__(self, folder, size):
+    def __init__(self, folder, size, end_ids):
         source = AutoTokenizer.from_pretrained(folder)
         self.size = size
         self.chat_template = source.get_chat_template() if source.chat_template else None
         self.bos_token, self.eos_token = source.bos_token or "", source.eos_token or ""
-        self.eos_id = source.eos_token_id
+        self.end_ids = {source.eos_token_id, *end_ids} - {None}
         self.bos_id = source.bos_token_id if source.encode("a")[0] == source.bos_token_id else None
         self._added = source.added_tokens_decoder
         self.control_tokens = {token.content for token in self._added.values() if token.special}
@@ -45,3 +45,7 @@ class TransformersTokenizer(Tokenizer):
         if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace("▁", " ").encode()
+
+    def spelling(self, token):
+        added = self._added.get(token)
+        return added.content.encode() if added else self.piece(token)

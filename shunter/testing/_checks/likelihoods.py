@@ -1,0 +1,75 @@
+"""Log probabilities of a reply, and a prompt that is echoed with its own."""
+
+import math
+
+from shunter import Echo, Logprob, RawPrompt
+from shunter.testing._reply import Fault, Reply, require
+from shunter.testing._subject import Subject
+
+_COUNT = "one two three four five six"
+_ROUNDING = 0.3  # a prompt is read in one batch, and a reply is written token by token
+
+
+async def logprobs(subject: Subject) -> None:
+    for wanted in (0, 2):
+        reply = await subject.ask(subject.long_question, 4, logprobs=wanted)
+        spelt = b"".join(entry.token for entry in reply.logprobs).decode(errors="ignore")
+        require(
+            reply.logprobs and spelt == reply.text,
+            f"With logprobs={wanted} the entries spell {spelt!r}, but the text is {reply.text!r}. "
+            "Give one `Logprob` for each token, and mind that 0 asks for them too.",
+        )
+        for entry in reply.logprobs:
+            _require_sound(entry, wanted)
+
+
+async def echo(subject: Subject) -> None:
+    text = _echo_of(await subject.ask(subject.long_question, 2, echo=True)).text
+    require(subject.long_question in text, f"The `Echo` holds {text!r}, and not the prompt.")
+    unasked = await subject.ask(subject.long_question, 2)
+    require(
+        not any(isinstance(event, Echo) for event in unasked.middle),
+        "An `Echo` came unasked. Send one only for `request.echo`.",
+    )
+
+
+async def prompt_logprobs(subject: Subject) -> None:
+    written = await subject.ask(None, 1, prompt=RawPrompt(content=_COUNT), logprobs=0)
+    prompt = RawPrompt(content=_COUNT + written.text)
+    for wanted in (0, 2):  # the second time, the prompt may be cached
+        reply = await subject.ask(None, 1, prompt=prompt, logprobs=wanted, echo=True)
+        entries = _echo_of(reply).logprobs
+        require(
+            entries and reply.prompt_tokens in (None, len(entries)),
+            f"The `Echo` has {len(entries)} logprobs for {reply.prompt_tokens} tokens. Give one "
+            "for each token of the prompt, cached or not.",
+        )
+        require(entries[0].logprob is None, "A prompt's first token has no logprob. Give `None`.")
+        for entry in entries[1:]:
+            _require_sound(entry, wanted)
+        for made in written.logprobs[:1]:
+            read = entries[-1]
+            require(
+                read.token != made.token
+                or abs((read.logprob or 0) - (made.logprob or 0)) < _ROUNDING,
+                f"{made.token!r} has the logprob {made.logprob} in a reply, but {read.logprob} in "
+                "a prompt. A token's logprob comes from the logits of the position before it.",
+            )
+
+
+def _echo_of(reply: Reply) -> Echo:
+    if reply.middle and isinstance(reply.middle[0], Echo):
+        return reply.middle[0]
+    raise Fault("No `Echo` came. Yield one straight after `Start`.")
+
+
+def _require_sound(entry: Logprob, wanted: int) -> None:
+    given = [each.logprob for each in (entry, *entry.alternatives)]
+    values = [value for value in given if value is not None and -math.inf < value <= 1e-4]
+    require(
+        values == given, f"{entry!r} must hold logarithms of probabilities: finite, and at most 0."
+    )
+    require(
+        len(values[1:]) == wanted and values[1:] == sorted(values[1:], reverse=True),
+        f"{entry!r} must have {wanted} alternatives, the likeliest first.",
+    )
