@@ -11,7 +11,7 @@ import ssl
 from collections.abc import AsyncIterator, Sequence
 
 import httpx
-import imagesize
+import imagesize  # type: ignore[import-untyped]
 
 from shunter import Image, InvalidRequest, Unsupported
 from shunter_gateway.config import ImageLinksConfig

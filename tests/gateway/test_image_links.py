@@ -1,17 +1,23 @@
 """Every connection here is to a listener of the test's own, on loopback."""
 
 import asyncio
+import base64
 import contextlib
 import gzip
 import io
+import json
 import socket
+import ssl
 
 import PIL.Image
 import pytest
+import trustme
 
 from shunter import Image, InvalidRequest, Unsupported
+from shunter_gateway import image_links
 from shunter_gateway.config import ImageLinksConfig
 from shunter_gateway.image_links import fetch_images, may_connect
+from tests.support.gateway import ABLE_PUPPET, serving
 
 
 def picture(kind="png"):
@@ -90,6 +96,28 @@ async def test_a_name_is_resolved_once_and_the_connection_is_to_that_address(sit
     assert await fetch_images([site.url(host="pictures.test")], listing("Pictures.test"))
     assert lookups.count("pictures.test") == 1
     assert f"host: pictures.test:{site.port}\r\n" in site.requests[0].lower()
+
+
+async def test_a_certificate_is_checked_against_the_name(lookups, monkeypatch):
+    authority, site = trustme.CA(), Listener()
+    authority.configure_trust(trusting := ssl.create_default_context())
+    monkeypatch.setattr(image_links, "_certificates", lambda: trusting)
+    authority.issue_cert("pictures.test").configure_cert(
+        tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    )
+    async with await asyncio.start_server(site.serve, "127.0.0.1", 0, ssl=tls) as server:
+        port = server.sockets[0].getsockname()[1]
+        assert await fetch_images([f"https://pictures.test:{port}/a.png"], listing())
+        with pytest.raises(InvalidRequest, match="certificate"):
+            await fetch_images([f"https://other.test:{port}/a.png"], listing())
+
+
+async def test_the_switch_in_the_config_brings_the_picture_to_the_engine(site, tmp_path):
+    models = {"m": {"engine": ABLE_PUPPET, "placement": "inline"}}
+    content = [{"type": "image_url", "image_url": site.url()}]
+    with serving(tmp_path, {"models": models, "image_links": {"private": "127.0.0.1"}}) as gateway:
+        seen = await asyncio.to_thread(gateway.say, "m", content, script=[{"say": "request"}])
+    assert base64.b64decode(json.loads(seen)["messages"][0]["parts"][0]["data"]) == picture()
 
 
 async def test_each_redirect_is_checked(site, lookups):

@@ -149,18 +149,21 @@ class Setting:
             for index, node in enumerate(self.node.value)
         ]
 
-    def children(self, depth: int = 0) -> dict[str, "Setting"]:
+    def children(self, depth: int = 0, seen: set[int] | None = None) -> dict[str, "Setting"]:
         if self.is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode) or depth > _DEEPEST:
             raise self.error("Expected lines of `key: value` here.")
+        seen = set() if seen is None else seen
         own: dict[str, Setting] = {}
         merged: dict[str, Setting] = {}
         for key_node, node in self.node.value:
             line = key_node.start_mark.line + 1
             if key_node.tag == _TAG + "merge":
                 for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-                    merged = self._at(source, line).children(depth + 1) | merged
+                    if id(source) not in seen:  # merges of merges would take exponential time
+                        seen.add(id(source))
+                        merged = self._at(source, line).children(depth + 1, seen) | merged
                 continue
             key = self._at(key_node, line)._read_scalar(as_text=True).strip()
             child = self._at(node, line, key)

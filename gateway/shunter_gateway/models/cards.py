@@ -5,7 +5,10 @@ import hashlib
 import logging
 import time
 
+from msgspec.structs import replace
+
 from shunter import ModelInfo
+from shunter_gateway.dialects import remote
 from shunter_gateway.hosting.loading import as_shunter_error
 from shunter_gateway.models.digests import Digests
 from shunter_gateway.models.entries import layered
@@ -28,9 +31,10 @@ async def card_of(model: Model) -> ModelCard:
         _log.warning("%s: %s", entry.name, problem or as_shunter_error(error))
         usual = entry.capabilities(entry.host.plugin.provider.capabilities)
         info, files = ModelInfo(capabilities=usual, context=entry.host.spec.context), []
+    emulated = remote.emulated(info.capabilities, entry.host.style) if info.generates else ()
     return ModelCard(
         name=entry.name,
-        info=info,
+        info=replace(info, capabilities=info.capabilities.union(emulated)),
         defaults=layered(entry.config.defaults, info.defaults),
         size=info.size or sum(file.st_size for file in files),
         modified=info.modified or max((file.st_mtime for file in files), default=_STARTED),

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
-from shunter import Busy, Engine, EngineFailure, ModelInfo, Progress
+from shunter import Busy, Engine, EngineFailure, ModelInfo, Progress, Unsupported
 from shunter_gateway import version
 from shunter_gateway.hosting.host import is_alive
 from shunter_gateway.models.entries import Entry
@@ -46,8 +46,14 @@ class Instance:
         host = self.entry.host
         host.require_available()
         info = await host.plugin.provider.describe(host.spec)
-        capabilities = self.entry.capabilities(info.capabilities, info.chat_template)
-        return replace(info, capabilities=capabilities)
+        if host.style.chat_template and info.prepared and "tokens" not in info.capabilities:
+            raise Unsupported(
+                f"The engine {self.entry.engine} writes the prompts of {self.entry.name!r} itself. "
+                "Remove `chat_template`, and set the template there."
+            )
+        template = host.style.chat_template or info.chat_template
+        capabilities = self.entry.capabilities(info.capabilities, template)
+        return replace(info, capabilities=capabilities, chat_template=template)
 
     async def prepare(self) -> ModelInfo:
         return self._info if self.loaded and self._info else await self._preparing.result()

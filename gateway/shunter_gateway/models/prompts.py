@@ -5,6 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from shunter import NotFound
+from shunter_gateway import dialects
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.config import ConfigError, ModelConfig, Roles, Setting, read_text
 from shunter_gateway.shaping import Shaping
@@ -25,8 +27,12 @@ def read_style(config: ModelConfig, setting: Setting, base: Path) -> PromptStyle
             raise place.error("`template.chat` and `roles` replace this. Keep one or the other.")
         if "{{" in config.chat_template or "{%" in config.chat_template:
             raise place.error("Put the template in a file, and give that file's name here.")
-        source = _read_file(_path(config.chat_template, base), place)
-    return PromptStyle(chat_template=source, dialect=config.dialect)
+        source = _read_jinja(_path(config.chat_template, base), place)
+    try:
+        dialect = config.dialect and dialects.choose(config.dialect).name
+    except NotFound as error:
+        raise setting["dialect"].error(error.message) from None
+    return PromptStyle(chat_template=source, dialect=dialect)
 
 
 def read_shaping(config: ModelConfig, setting: Setting, base: Path) -> Shaping:
@@ -49,6 +55,23 @@ def template_file(value: str, base: Path) -> Path | None:
     if "{{" in value or not (name := value.strip()):
         return None
     return _path(name if name.lower().endswith(".tmpl") else f"{name}.tmpl", base)
+
+
+def _read_jinja(file: Path, setting: Setting) -> str:
+    from jinja2 import TemplateSyntaxError  # late, as few gateways need Jinja themselves
+
+    from shunter_gateway.prompting.sandbox import SandboxedTemplate
+
+    source = _read_file(file, setting)
+    try:
+        SandboxedTemplate(source)  # this compiles it, and runs nothing
+    except TemplateSyntaxError as error:
+        raise setting.error(
+            f"{file}:{error.lineno}: This is not valid Jinja: {error.message}"
+        ) from None
+    except (RecursionError, SyntaxError):
+        raise setting.error(f"{file} is nested too deeply.") from None
+    return source
 
 
 def _read_go_template(value: str, setting: Setting, base: Path) -> GoTemplate | None:

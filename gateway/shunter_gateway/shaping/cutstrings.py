@@ -33,7 +33,7 @@ class Cutstring:
             pattern = regex.compile("".join(tokens))
             return cls(source, pattern, regex.compile(rf"(?>{probe})[\s\S](*FAIL)"))
         except regex.error as error:
-            raise ValueError(error.msg) from None
+            raise ValueError(str(error).partition(" at position")[0]) from None
 
 
 class Cutter:

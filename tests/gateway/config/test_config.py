@@ -4,9 +4,11 @@ import textwrap
 
 import pytest
 
+from shunter import Unsupported
 from shunter_gateway.cli.setup import Setup
 from shunter_gateway.config import ConfigError
 from tests.support.assets import ROOT
+from tests.support.gateway import PUPPET
 
 GOOD = """\
 models:
@@ -47,6 +49,14 @@ def load(tmp_path, monkeypatch):
         (GOOD + "    overflow: truncat", 6, "Did you mean 'truncate'?"),
         (GOOD + "    capabilities: [tols]", 6, "'tols' is no capability. Did you mean 'tools'?"),
         (GOOD + "    python: ./nowhere", 6, "models.tiny.python: There is no interpreter at"),
+        (GOOD + "    adapters: {Tiny: a.gguf}", 6, "adapters.Tiny: 'Tiny' already means the model 'tiny'."),
+        (GOOD + "    chat_template: no.jinja", 6, "models.tiny.chat_template: There is no file"),
+        (GOOD + "    chat_template: '{{ x }}'", 6, "Put the template in a file"),
+        (GOOD + "    chat_template: a\n    roles: {user: U}", 6, "Keep one or the other."),
+        (GOOD + "    template: {chat: '{{len .Input}}'}", 6, "template.chat: In line 1 of this template: `len` is not supported."),
+        (GOOD + "    dialect: hermez", 6, "models.tiny.dialect: There is no dialect 'hermez'. Did you mean 'hermes'?"),
+        (GOOD + "models_dir: nowhere", 6, "models_dir: There is no folder"),
+        (GOOD + "image_links: {private: [10.0.0.0/40]}", 6, "'10.0.0.0/40' in `private` is no host name"),
         (GOOD + "default_model: tinny", 6, "There is no model 'tinny'. Did you mean 'tiny'?"),
         (GOOD + "default_model: ${NEVER_SET}", 6, "The environment variable NEVER_SET is not set."),
         (GOOD + "    aliases: [*]", 6, "Put quotes around a value that starts with *"),
@@ -110,6 +120,32 @@ def test_anchors_share_settings(load):
           b: {<<: *base, model: org/b}
     """)
     assert (second.host.spec.model, second.host.spec.context) == ("org/b", 64)
+
+
+def test_merges_of_merges_are_read_once(load):
+    models = [f"  m{n + 1}: &m{n + 1} {{<<: [*m{n}, *m{n}]}}" for n in range(30)]
+    entries = load("\n".join(["models:", "  m0: &m0 {model: org/a}", *models]))
+    assert entries[-1].host.spec.model == "org/a"
+
+
+def test_a_jinja_file_is_read_as_saved_and_checked(load, tmp_path):
+    (tmp_path / "t.jinja").write_bytes("é\r\n{{ messages }}".encode("utf-8-sig"))
+    [entry] = load(GOOD + "    chat_template: t.jinja\n    dialect: Hermes")
+    assert entry.host.style.dialect == "hermes"
+    assert entry.host.style.chat_template == "é\n{{ messages }}"
+    (tmp_path / "t.jinja").write_text("\n{% fro x in messages %}")
+    with pytest.raises(ConfigError, match=r"t\.jinja:2: This is not valid Jinja"):
+        load(GOOD + "    chat_template: t.jinja")
+
+
+@pytest.mark.parametrize(
+    "key", ["chat_template: t.tmpl", "template: {chat: t}", "adapters: {other: t.tmpl}"]
+)
+async def test_a_key_that_the_engine_cannot_honour_is_refused(tmp_path, key):
+    (tmp_path / "t.tmpl").write_text("{{.Input}}" if "chat:" in key else "{{ messages }}")
+    (tmp_path / "shunter.yaml").write_text(f"models:\n  m:\n    engine: {PUPPET}\n    {key}")
+    with pytest.raises(Unsupported, match=key.partition(":")[0]):
+        await Setup(tmp_path / "shunter.yaml").catalog.configured[-1].describe()
 
 
 def test_flags_override_every_model(load):
