@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from shunter import ChatRequest, InvalidRequest, ModelInfo, Unsupported
-from shunter_gateway.capabilities import EXTRA
+from shunter_gateway.capabilities import EXTRA, PromptStyle
+from shunter_gateway.dialects import remote
 from shunter_gateway.models.entries import Entry, layered
 from shunter_gateway.pipeline import beams, best_of
 from shunter_gateway.pipeline.fates import Fate, decide
@@ -26,11 +27,12 @@ _CAUSES = {
 
 class Admitted(NamedTuple):
     request: ChatRequest
-    """For the engine: only what it has declared."""
+    """For the engine: only what it has declared, or its dialect adds."""
     whole: ChatRequest
     """With every default applied, and nothing taken out."""
     fates: dict[str, Fate]
     capabilities: frozenset[str]
+    style: PromptStyle
     echo: str | None
     """What to put before the reply, where the engine is not asked for it."""
 
@@ -50,12 +52,16 @@ def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admi
             f"The model {entry.name!r} only embeds or reranks. Use a model that writes text.",
             field="model",
         )
-    capabilities = info.capabilities
-    whole = without_idle_fields(_resolve(_templated(asked, call, entry), entry, info), capabilities)
-    fates = {need: decide(need, capabilities, call) for need in needs(whole, call)}
+    capabilities, style = info.capabilities, entry.host.style
+    by_dialect = remote.emulated(capabilities, style)
+    whole = _resolve(_templated(asked, call, entry), entry, info)
+    whole = without_idle_fields(whole, capabilities | by_dialect)
+    fates = {need: decide(need, capabilities, by_dialect, call) for need in needs(whole, call)}
     if info.context and (whole.context or 0) > info.context:
         fates["context"] = Fate.IGNORED
-    if whole.tools and "stop" in fates:  # an engine's own would also cut a call's arguments
+    # A server's own stops would also cut a call's arguments, or leave their tokens in the logprobs.
+    can_line_up = whole.logprobs is not None and "tokenize" in capabilities  # and still count
+    if "stop" in fates and (whole.tools or can_line_up):
         fates["stop"] = Fate.EMULATED
     if refused := next((need for need in fates if fates[need] is Fate.REFUSED), None):
         raise _refusal(refused, call, entry)
@@ -66,10 +72,10 @@ def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admi
         _exclude(best_of.obstacles(whole), "best_of", call)
     request = replace(whole, echo=whole.echo or None)
     for need, fate in fates.items():
-        if fate is not Fate.NATIVE:
+        if fate is not Fate.NATIVE and need not in by_dialect:
             request = without(request, need)
     echo = _last_input(asked) if "text_echo" in fates else None
-    return Admitted(request, whole, fates, capabilities, echo)
+    return Admitted(request, whole, fates, capabilities, style, echo)
 
 
 def client_name(need: str, call: Call) -> str:

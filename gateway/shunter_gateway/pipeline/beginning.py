@@ -18,6 +18,7 @@ from shunter import (
     TextDelta,
 )
 from shunter_gateway.conversation import drop_turns, droppable_turns
+from shunter_gateway.dialects import remote
 from shunter_gateway.pipeline.admission import Admitted
 from shunter_gateway.pipeline.needs import without
 
@@ -39,13 +40,13 @@ async def begin(engine: Engine, admitted: Admitted) -> Begun:
     if request.sampling.max_tokens == 0:  # engines take 0 for "no limit", but they alone can count
         request = replace(request, sampling=replace(request.sampling, max_tokens=1))
     truncate = admitted.emulates("truncate")
-    may_reason = bool(request.messages) and "thinking" in admitted.capabilities
-    if may_reason and request.thinking:
-        request = without(request, "stop") if request.thinking.enabled else request
+    engine = remote.wrap(engine, admitted.capabilities, admitted.style)
+    if request.thinking and request.thinking.enabled:
+        request = without(request, "stop")
     start, events = await _fit(engine, request, truncate=truncate)
     if not request.sampling.stop:
         return Begun(start, events, stops)
-    if not may_reason or request.thinking:
+    if request.prompt or not ("thinking" in admitted.capabilities or admitted.style.dialect):
         return Begun(start, events, ())
     opening = await _up_to_output(events)
     match opening[-1:]:

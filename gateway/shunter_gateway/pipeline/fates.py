@@ -28,12 +28,15 @@ class Fate(enum.StrEnum):
     IGNORED = "ignored"
 
 
-def decide(need: str, capabilities: Set[str], call: Call) -> Fate:
+def decide(need: str, capabilities: Set[str], by_dialect: Set[str], call: Call) -> Fate:
+    """`by_dialect` is what can be done with the engine's plain text."""
+    if need in by_dialect:
+        return Fate.EMULATED
     if need in capabilities:
         return Fate.NATIVE
     if need in _EMULATED and _EMULATED[need] <= capabilities:
         return Fate.EMULATED
     if need == "thinking.budget":  # a limit, but only where there is reasoning to limit
-        return Fate.REFUSED if "thinking" in capabilities else Fate.IGNORED
+        return Fate.REFUSED if "thinking" in capabilities | by_dialect else Fate.IGNORED
     is_hint = need in _HINTS or need.startswith(EXTRA) or need in call.implied
     return Fate.IGNORED if is_hint and need not in call.essential else Fate.REFUSED

@@ -80,7 +80,7 @@ class Generation:
         return [shape(each, prompts[index // choices].whole) for index, each in enumerate(replies)]
 
     def _pass_over(self, fields: Iterable[str]) -> None:
-        names = list(fields)
+        names = list(dict.fromkeys(fields))
         if self._strict:
             refuse_in_strict_mode(names)
         self.ignored.update(dict.fromkeys(names))
