@@ -2,7 +2,8 @@ import pytest
 
 from shunter.testing import Conformance
 from shunter_engines.vllm.provider import VllmProvider
-from tests.support.vllm import EMBEDDER, ENVIRONMENT, RERANKER, vllm_spec
+from tests.support.assets import EMBEDDER, RERANKER
+from tests.support.vllm import ENVIRONMENT, vllm_spec
 
 pytestmark = pytest.mark.vllm
 

@@ -60,6 +60,8 @@ class Checkpoint:
             raise EngineFailure(f"{path} is not valid: {error}.") from error
 
     def context(self) -> int | None:
+        if isinstance(length := self.json("sentence_bert_config.json").get("max_seq_length"), int):
+            return length
         config = self.json("config.json")
         if isinstance(config.get("text_config"), dict):
             config = config["text_config"]

@@ -13,7 +13,8 @@ from shunter import EngineFailure, ModelSpec, Progress
 from shunter_engines.vllm import source
 from shunter_engines.vllm.checkpoint import Checkpoint
 
-_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+# Of the subfolders, only sentence-transformers' numbered ones are fetched, such as 1_Pooling.
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py", "*/*.safetensors"]
 _REPORT_INTERVAL = 0.2
 
 Report = Callable[[Progress], None]
@@ -32,7 +33,7 @@ def download(repo: str, spec: ModelSpec, report: Report) -> None:
             repo,
             revision=source.revision(spec),
             allow_patterns=_SMALL_FILES,
-            ignore_patterns="*/*",
+            ignore_patterns="[!0-9]*/*",
             **access,
         )
         checkpoint = Checkpoint(Path(str(folder)))

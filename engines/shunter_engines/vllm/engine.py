@@ -1,68 +1,77 @@
 """vLLM's `AsyncLLM` as a `TokenEngine`."""
 
-import asyncio
-import logging
-import math
-import os
 import uuid
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any
 
-from vllm.exceptions import GracefulHTTPError, RetryableRequestError, VLLMClientError
 from vllm.inputs import tokens_input
-from vllm.outputs import CompletionOutput
+from vllm.lora.request import LoRARequest
+from vllm.outputs import CompletionOutput, RequestOutput
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from shunter import (
-    Busy,
+    Echo,
     EngineFailure,
     Finish,
-    InvalidRequest,
-    Logprob,
-    ShunterError,
+    Image,
+    NotFound,
     Start,
     TokenEngine,
     Tokenizer,
     TokenRequest,
     Tokens,
+    Unsupported,
 )
+from shunter_engines.vllm.core import Core
 from shunter_engines.vllm.grammar import as_lark
+from shunter_engines.vllm.images import with_images
+from shunter_engines.vllm.logprobs import read_logprobs
 from shunter_engines.vllm.sampling import sampling_arguments
-
-_log = logging.getLogger("shunter.vllm")
-
-_WATCH_INTERVAL = 0.25
-_TIME_TO_FAIL = 0.5  # for live requests to tell their clients why, before the worker exits
-_LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
 
 class VllmEngine(TokenEngine):
     def __init__(self, llm: AsyncLLM, tokenizer: Tokenizer) -> None:
         self._llm = llm
+        self._core = Core(llm)
+        self._adapters: dict[str, LoRARequest] = {}
         self.tokenizer = tokenizer
         self.context = llm.model_config.max_model_len
-        self._watch = asyncio.create_task(self._exit_with_the_core())
+
+    async def add_adapters(self, folders: Mapping[str, Path]) -> None:
+        """Loaded now, because one that fails to load for a request takes the core with it."""
+        for number, (name, folder) in enumerate(folders.items(), start=1):
+            adapter = LoRARequest(lora_name=name, lora_int_id=number, lora_path=str(folder))
+            try:
+                await self._llm.add_lora(adapter)
+            except Exception as error:
+                raise EngineFailure(f"vLLM cannot load the adapter '{name}': {error}") from error
+            self._adapters[name] = adapter
 
     async def generate(
         self, request: TokenRequest
-    ) -> AsyncGenerator[Start | Tokens | Finish, None]:
+    ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
+        if request.adapter is not None and request.adapter not in self._adapters:
+            raise NotFound(f"This model has no adapter '{request.adapter}'.")
         sampling, adjusted = sampling_arguments(request.sampling)
         grammar = request.grammar and as_lark(request.grammar)
         started, reason = False, None
-        try:
+        with self._core.translating():
             settings = SamplingParams(
                 **sampling,
                 logprobs=request.logprobs,
+                prompt_logprobs=(request.logprobs or 0) if request.prompt_logprobs else None,
                 structured_outputs=StructuredOutputsParams(grammar=grammar) if grammar else None,
                 output_kind=RequestOutputKind.DELTA,
                 detokenize=False,
             )
             outputs = self._llm.generate(
-                tokens_input(list(request.tokens)),
+                await self._prompt(request),
                 settings,
                 uuid.uuid4().hex,
+                lora_request=self._adapters.get(request.adapter or ""),
                 reasoning_ended=True,  # or vLLM's reasoning parser would hold the grammar back
             )
             async with aclosing(outputs):  # closing it aborts the request
@@ -73,52 +82,37 @@ class VllmEngine(TokenEngine):
                         # vLLM says nothing sooner, not even how much of the prompt was cached.
                         started = True
                         yield Start(cached_tokens=output.num_cached_tokens, ignored=adjusted)
+                        if request.prompt_logprobs:
+                            yield self._echo(output, request)
                     if started and reply.token_ids:
                         yield self._tokens(reply, request.logprobs)
-        except Exception as error:
-            raise self._translate(error) from error
         if reason not in ("stop", "length"):
             raise EngineFailure(f"vLLM gave up on the request ({reason}). Its log says why.")
         yield Finish(reason="stop" if reason == "stop" else "length")
 
+    async def image_size(self, image: Image) -> int:
+        marker = self.tokenizer.encode(self.tokenizer.image_marker or "", control=True)
+        with self._core.translating():
+            prompt = await with_images(self._llm, marker, [image], submitted=False)
+        return len(prompt["prompt_token_ids"]) - len(marker) + 1
+
     async def close(self) -> None:
-        self._watch.cancel()
-        await asyncio.to_thread(self._llm.shutdown)
+        await self._core.close()
+
+    async def _prompt(self, request: TokenRequest) -> Any:
+        if not request.images:
+            return tokens_input(list(request.tokens))
+        if request.prompt_logprobs:
+            raise Unsupported("A prompt with an image has no logprobs.", field="echo")
+        return await with_images(self._llm, request.tokens, request.images)
+
+    def _echo(self, output: RequestOutput, request: TokenRequest) -> Echo:
+        rows, spell = output.prompt_logprobs, self.tokenizer.spelling
+        return Echo(logprobs=read_logprobs(request.tokens, rows, request.logprobs or 0, spell))
 
     def _tokens(self, reply: CompletionOutput, alternatives: int | None) -> Tokens:
         ids = tuple(reply.token_ids)
         if alternatives is None:
             return Tokens(ids=ids)
-        rows = zip(ids, reply.logprobs, strict=True)
-        return Tokens(ids=ids, logprobs=tuple(self._logprob(*row, alternatives) for row in rows))
-
-    def _logprob(self, token: int, row: Mapping[int, Any], alternatives: int) -> Logprob:
-        """`row` holds the likeliest tokens, and the chosen one whatever its rank."""
-        likeliest = sorted(row, key=lambda other: -row[other].logprob)[:alternatives]
-        return Logprob(
-            token=self.tokenizer.piece(token),
-            logprob=max(row[token].logprob, _LEAST_LOGPROB),
-            alternatives=tuple(
-                Logprob(token=self.tokenizer.piece(other), logprob=row[other].logprob)
-                for other in likeliest
-                if math.isfinite(row[other].logprob)  # or else a grammar rules it out
-            ),
-        )
-
-    def _translate(self, error: Exception) -> ShunterError:
-        if self._llm.errored:
-            return EngineFailure("vLLM's engine core has stopped. Its log says why.")
-        if isinstance(error, VLLMClientError):
-            field = getattr(error, "parameter", None)
-            return InvalidRequest(f"vLLM refused the request: {error}", field=field)
-        if isinstance(error, GracefulHTTPError | RetryableRequestError):
-            return Busy(f"vLLM cannot take the request now: {error}")
-        return EngineFailure(f"vLLM failed: {error.__cause__ or error}")
-
-    async def _exit_with_the_core(self) -> None:
-        """A dead core never comes back, and the gateway restarts only a worker that has ended."""
-        while not self._llm.errored:
-            await asyncio.sleep(_WATCH_INTERVAL)
-        _log.error("vLLM's engine core has stopped, so this worker exits.")
-        await asyncio.sleep(_TIME_TO_FAIL)
-        os._exit(1)
+        logprobs = read_logprobs(ids, reply.logprobs, alternatives, self.tokenizer.spelling)
+        return Tokens(ids=ids, logprobs=logprobs)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from shunter import EngineFailure, ModelSpec
+from shunter_engines.vllm.adapters import adapter_options
 from shunter_engines.vllm.source import local_path
 
 _FIT_TO_MEMORY = -1
@@ -30,7 +31,7 @@ def chosen_context(spec: ModelSpec) -> int | None:
 
 def engine_options(spec: ModelSpec, model: Path | str) -> dict[str, Any]:
     """The user's options, with Shunter's own settings around them."""
-    options: dict[str, Any] = {"tokenizer_mode": "hf", **spec.options}
+    options: dict[str, Any] = {"tokenizer_mode": "hf", **adapter_options(spec), **spec.options}
     for name, reason in _RESERVED.items():
         if options.get(name):
             raise EngineFailure(f"Remove options.{name}: {reason}.")

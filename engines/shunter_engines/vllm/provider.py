@@ -8,25 +8,27 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from shunter import EngineFailure, Fit, ModelInfo, ModelSpec, Progress, Provider, TokenEngine
-from shunter_engines.vllm import machine, sampling
+from shunter import (
+    Engine,
+    EngineFailure,
+    Fit,
+    ModelInfo,
+    ModelSpec,
+    Progress,
+    Provider,
+    TokenEngine,
+)
+from shunter_engines.vllm import features, machine
+from shunter_engines.vllm.adapters import adapter_folders
 from shunter_engines.vllm.checkpoint import Checkpoint, own_sampling
 from shunter_engines.vllm.options import chosen_context, engine_options
 from shunter_engines.vllm.source import local_path, locate, parse_source
-
-_CAPABILITIES = frozenset(
-    {
-        *("prompt", "prompt_tokens", "tool_history", "name", "context", "truncate"),
-        *("tokens", "grammar", "logprobs"),
-        *sampling.NAMES,
-    }
-)
 
 
 class VllmProvider(Provider):
     name = "vllm"
     Options = dict[str, Any]
-    capabilities = _CAPABILITIES
+    capabilities = features.GENERATING
 
     def unavailable(self) -> str | None:
         version = machine.vllm_version()
@@ -73,15 +75,25 @@ class VllmProvider(Provider):
 
             download(str(parse_source(spec.model, spec.config_dir)), spec, report)
 
-    async def load(self, spec: ModelSpec) -> TokenEngine:
+    async def load(self, spec: ModelSpec) -> Engine | TokenEngine:
         await asyncio.to_thread(self._import_vllm)
+        from shunter_engines.vllm.encoder import VllmEncoder
         from shunter_engines.vllm.engine import VllmEngine
         from shunter_engines.vllm.startup import start
 
         if (checkpoint := locate(spec)) is None:
             raise EngineFailure(f"{spec.model} is not downloaded. Run: shunter pull {spec.model}")
         options = engine_options(spec, checkpoint.folder)
-        return VllmEngine(*await asyncio.to_thread(start, options, checkpoint.chat_template()))
+        llm, tokenizer = await asyncio.to_thread(start, options, await self.describe(spec))
+        if tokenizer is None:
+            return VllmEncoder(llm)
+        engine = VllmEngine(llm, tokenizer)
+        try:
+            await engine.add_adapters(adapter_folders(spec))
+        except BaseException:
+            await engine.close()
+            raise
+        return engine
 
     def _import_vllm(self) -> None:
         if reason := self.unavailable():
@@ -91,7 +103,7 @@ class VllmProvider(Provider):
         # vLLM runs `ninja` to build kernels, and nobody has activated its environment.
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
         try:
-            for module in ("startup", "engine"):
+            for module in ("startup", "engine", "encoder"):
                 import_module(f"shunter_engines.vllm.{module}")
         except Exception as error:
             raise EngineFailure(
@@ -104,14 +116,16 @@ def _describe(spec: ModelSpec) -> ModelInfo:
     context = chosen_context(spec)
     checkpoint = locate(spec)
     if checkpoint is None:
-        return ModelInfo(capabilities=_CAPABILITIES, prepared=False, context=context)
+        return ModelInfo(capabilities=features.GENERATING, prepared=False, context=context)
     config = checkpoint.json("config.json")
     packing = config.get("quantization_config")
     method = packing.get("quant_method") if isinstance(packing, dict) else None
     counts = checkpoint.parameters_by_type()
     version = machine.vllm_version()
+    capabilities = features.capabilities(checkpoint, spec.options)
     return ModelInfo(
-        capabilities=_CAPABILITIES,
+        capabilities=capabilities,
+        generates="tokens" in capabilities,
         context=context or checkpoint.context(),
         defaults=own_sampling(_generation_config(spec, checkpoint)),
         files=checkpoint.weights(),

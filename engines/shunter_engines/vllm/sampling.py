@@ -4,10 +4,11 @@ from typing import Any
 
 from shunter import Sampling
 
-# `repeat_last_n` has no counterpart: vLLM's penalty always covers the prompt and the whole reply.
+# vLLM has no `typical_p`, and no `repeat_last_n`: its penalty covers the prompt and the reply.
 NAMES = {
     **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "seed", "max_tokens")},
-    **{name: name for name in ("presence_penalty", "frequency_penalty")},
+    **{name: name for name in ("presence_penalty", "frequency_penalty", "logit_bias")},
+    **{name: name for name in ("min_tokens", "ignore_eos", "stop_token_ids")},
     "repeat_penalty": "repetition_penalty",
 }
 _HIGHEST_TEMPERATURE = 2.0
@@ -19,6 +20,10 @@ def sampling_arguments(sampling: Sampling) -> tuple[dict[str, Any], tuple[str, .
     arguments = {name: value for name, value in given if value is not None}
     if sampling.seed is not None:
         arguments["seed"] %= 2**63  # to vLLM, -1 is no seed
+    if sampling.stop_token_ids is not None:
+        arguments["stop_token_ids"] = list(sampling.stop_token_ids)
+    if sampling.min_tokens and sampling.max_tokens:  # vLLM refuses a minimum above the limit
+        arguments["min_tokens"] = min(sampling.min_tokens, sampling.max_tokens)
     if sampling.top_p == 0:  # vLLM refuses it; elsewhere it keeps just the likeliest token
         arguments |= {"top_p": 1.0, "top_k": 1}
     if (sampling.temperature or 0) > _HIGHEST_TEMPERATURE:

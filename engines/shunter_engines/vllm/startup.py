@@ -4,23 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from vllm.config import ModelConfig
+from vllm.model_executor.model_loader import get_model_cls
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from shunter import EngineFailure, Tokenizer
+from shunter import EngineFailure, ModelInfo, Tokenizer
 from shunter_engines.vllm.arguments import engine_arguments
 from shunter_engines.vllm.tokenizer import HuggingFaceTokenizer
 
 _CORE_FAILED = "Engine core initialization failed"
 
 
-def start(options: Mapping[str, Any], chat_template: str | None) -> tuple[AsyncLLM, Tokenizer]:
+def start(options: Mapping[str, Any], info: ModelInfo) -> tuple[AsyncLLM, Tokenizer | None]:
+    """A model that writes no text gets no `Tokenizer`."""
     arguments = engine_arguments(options)
     try:
         config = arguments.create_engine_config()
-        if config.model_config.runner_type != "generate":
-            raise EngineFailure("This model does not generate text, which is all vLLM does here.")
-        tokenizer = _tokenizer(config.model_config, chat_template)
+        _require_as_described(config.model_config, info)
+        tokenizer = _tokenizer(config.model_config, info) if info.generates else None
         llm = AsyncLLM.from_vllm_config(
             config,
             enable_log_requests=arguments.enable_log_requests,
@@ -33,7 +34,24 @@ def start(options: Mapping[str, Any], chat_template: str | None) -> tuple[AsyncL
     return llm, tokenizer
 
 
-def _tokenizer(model: ModelConfig, chat_template: str | None) -> Tokenizer:
+def _require_as_described(model: ModelConfig, info: ModelInfo) -> None:
+    if (model.runner_type == "generate") != info.generates:
+        raise EngineFailure(
+            f"vLLM takes this for a model of its `{model.runner_type}` runner, and Shunter did "
+            "not. Set options.runner to `generate` or `pooling`."
+        )
+    if "rerank" in info.capabilities and model.hf_config.num_labels != 1:
+        raise EngineFailure("This model is a classifier with several labels, and no reranker.")
+
+
+def _image_marker(model: ModelConfig) -> str | None:
+    if not model.supports_multimodal_inputs:
+        return None
+    marker: str | None = get_model_cls(model).get_placeholder_str("image", 1)
+    return marker
+
+
+def _tokenizer(model: ModelConfig, info: ModelInfo) -> Tokenizer:
     """Made from vLLM's own, so that prompts, grammars and the end of a reply agree with it."""
     theirs = cached_tokenizer_from_config(model)
     if not hasattr(theirs, "backend_tokenizer"):
@@ -45,11 +63,12 @@ def _tokenizer(model: ModelConfig, chat_template: str | None) -> Tokenizer:
     template = theirs.chat_template
     return HuggingFaceTokenizer(
         theirs.backend_tokenizer.to_str(),
-        chat_template=template if isinstance(template, str) else chat_template,
+        chat_template=template if isinstance(template, str) else info.chat_template,
         bos_token=theirs.bos_token or "",
         eos_token=theirs.eos_token or "",
         end_ids=[ends] if isinstance(ends, int) else ends or (),
         size=model.get_vocab_size(),
+        image_marker=_image_marker(model) if "images" in info.capabilities else None,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from shunter import EngineFailure, Tokenizer
+from shunter_engines.vllm.features import infill_markers
 
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|｜].*[|｜]>")
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -34,9 +35,11 @@ class HuggingFaceTokenizer(Tokenizer):
         eos_token: str = "",
         end_ids: Collection[int] = (),
         size: int | None = None,
+        image_marker: str | None = None,
     ) -> None:
         """`definition` is a tokenizer.json. `size` is the model's, which may have unused ids."""
         self.chat_template, self.bos_token, self.eos_token = chat_template, bos_token, eos_token
+        self.image_marker, self.template_marks_images = image_marker, image_marker is not None
         layout = json.loads(definition) | {"truncation": None, "padding": None}
         entries = layout["model"]["vocab"]
         if isinstance(entries, list):  # Unigram: pairs of a spelling and a score
@@ -47,9 +50,14 @@ class HuggingFaceTokenizer(Tokenizer):
         spellings = {token: text for text, token in (*entries.items(), *added.items())}
         self.size = size or max(spellings) + 1
 
+        self.end_ids = frozenset(spellings.keys() & {*end_ids, ids.get(eos_token)})
+        if infill := infill_markers(added):
+            self.infill_ids = added[infill[0]], added[infill[1]], added[infill[2]]
+
         silent = {entry["id"] for entry in layout["added_tokens"] if entry["special"]}
-        silent |= {*end_ids, ids.get(eos_token)} & spellings.keys()
+        silent |= self.end_ids
         markers = {token for text, token in added.items() if self._is_marker(text)}
+        markers |= {*(self.infill_ids or ())}
         self._control = {token: spellings[token] for token in silent | markers}
         self.control_tokens = frozenset(self._control.values())
 
@@ -78,13 +86,15 @@ class HuggingFaceTokenizer(Tokenizer):
     def piece(self, token: int) -> bytes:
         return self._pieces.get(token, b"")
 
+    def spelling(self, token: int) -> bytes:
+        return self._control[token].encode() if token in self._control else self.piece(token)
+
     def _is_marker(self, spelling: str) -> bool:
         """Tell `<tool_call>` from added tokens that are mere text, like runs of spaces."""
         if len(spelling) < 2 or not spelling.replace(_SPACE_MARK, "").strip():
             return False
-        return spelling in (self.chat_template or "") or bool(
-            _LOOKS_LIKE_CONTROL.fullmatch(spelling)
-        )
+        is_used = spelling in f"{self.chat_template or ''} {self.image_marker or ''}"
+        return is_used or bool(_LOOKS_LIKE_CONTROL.fullmatch(spelling))
 
     def _as_text(self, token: int) -> Iterator[int]:
         """Spell out a control token that the vocabulary's own rules made of plain text."""

@@ -20,7 +20,6 @@ from shunter import (
     EngineFailure,
     Finish,
     InvalidRequest,
-    ModelSpec,
     Sampling,
     Start,
     TokenRequest,
@@ -28,28 +27,18 @@ from shunter import (
     Unsupported,
 )
 from shunter_engines.vllm.provider import VllmProvider
-from tests.support.assets import ROOT, SMALL_MODEL
+from tests.support.assets import ROOT
+from tests.support.vllm import ENVIRONMENT, vllm_spec
 
 pytestmark = [pytest.mark.vllm, pytest.mark.asyncio(loop_scope="module")]
 
-OPTIONS = {"enforce_eager": True, "max_num_queued_reqs": 8, "max_num_batched_tokens": 512}
-ENVIRONMENT = {
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "TORCHDYNAMO_DISABLE": "1",  # or the sampler is compiled on first use, even in eager mode
-}
+QUEUE = 8
 STORY = "Write a long story about a train."
-
-
-def small_spec(context=None, **options):
-    return ModelSpec(
-        model=SMALL_MODEL, options=OPTIONS | options, context=context, config_dir=ROOT, folder=ROOT
-    )
 
 
 @pytest.fixture(scope="module", autouse=True)
 def prepared():
-    VllmProvider().prepare(small_spec(), lambda progress: None)
+    VllmProvider().prepare(vllm_spec(), lambda progress: None)
     with pytest.MonkeyPatch.context() as patch:
         for name, value in ENVIRONMENT.items():
             patch.setenv(name, value)
@@ -58,7 +47,7 @@ def prepared():
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def engine():
-    engine = await VllmProvider().load(small_spec(context=1024))
+    engine = await VllmProvider().load(vllm_spec(context=1024, max_num_queued_reqs=QUEUE))
     cores = core_processes(os.getpid())
     yield engine
     await engine.close()
@@ -170,13 +159,25 @@ async def test_the_extremes_of_the_contract_are_served(engine):
 @pytest.mark.parametrize("alternatives", [0, 3])
 async def test_logprobs_follow_the_tokens(engine, alternatives):
     reply = await answer(engine, STORY, logprobs=alternatives, temperature=1.5, seed=3)
-    assert [entry.token for entry in reply.logprobs] == [*map(engine.tokenizer.piece, reply.ids)]
+    assert [entry.token for entry in reply.logprobs] == [*map(engine.tokenizer.spelling, reply.ids)]
+    assert [entry.id for entry in reply.logprobs] == reply.ids
     for entry in reply.logprobs:
         values = [other.logprob for other in entry.alternatives]
         assert len(values) == alternatives
         assert values == sorted(values, reverse=True)
         assert entry.logprob <= max(values, default=0)
         assert sum(map(math.exp, values)) <= 1.001
+
+
+@pytest.mark.parametrize("longer", [{"min_tokens": 99}, {"ignore_eos": True}])
+async def test_a_complete_grammar_ends_a_reply_that_was_to_be_longer(engine, longer):
+    reply = await answer(engine, STORY, grammar='start: "yes"', **longer)
+    assert (reply.text, reply.finish.reason) == ("yes", "stop")
+
+
+async def test_a_minimum_above_the_limit_is_the_limit(engine):
+    reply = await answer(engine, STORY, min_tokens=99, max_tokens=3, logit_bias={2: 100})
+    assert (len(reply.ids), reply.finish.reason) == (3, "length")
 
 
 async def test_a_lark_grammar_is_followed_through_split_characters(engine):
@@ -215,7 +216,12 @@ async def test_a_serialized_schema_is_followed(engine):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"grammar": "start: /([/"}, "(?i)grammar"), ({"logprobs": 21}, "max allowed: 20")],
+    [
+        ({"grammar": "start: /([/"}, "(?i)grammar"),
+        ({"logprobs": 21}, "max allowed: 20"),
+        ({"logit_bias": {49152: 1}}, "49152"),
+        ({"stop_token_ids": (49152,)}, "49152"),
+    ],
 )
 async def test_a_bad_request_is_refused_before_it_starts(engine, settings, cause):
     with pytest.raises(InvalidRequest, match=cause):
@@ -238,7 +244,7 @@ async def test_closing_or_cancelling_frees_a_place_in_the_queue(engine):
             async for _ in stream:
                 pass
 
-    streams = [endless() for _ in range(OPTIONS["max_num_queued_reqs"])]
+    streams = [endless() for _ in range(QUEUE)]
     await asyncio.gather(*map(anext, streams))
     reader = asyncio.create_task(drain(streams[0]))
     await asyncio.sleep(0)
@@ -265,9 +271,9 @@ async def test_closing_or_cancelling_frees_a_place_in_the_queue(engine):
 )
 async def test_check_and_load_name_a_bad_argument(options, cause):
     with pytest.raises(EngineFailure, match=cause):
-        VllmProvider().check(small_spec(**options))
+        VllmProvider().check(vllm_spec(**options))
     with pytest.raises(EngineFailure, match=cause):
-        await VllmProvider().load(small_spec(**options))
+        await VllmProvider().load(vllm_spec(**options))
 
 
 async def test_arguments_reach_vllm():
@@ -292,7 +298,7 @@ async def test_arguments_reach_vllm():
 
 async def test_a_context_beyond_the_model_is_refused():
     with pytest.raises(EngineFailure, match=r"100000.*8192") as failure:
-        await VllmProvider().load(small_spec(context=100_000, hf_token="hf_secret"))
+        await VllmProvider().load(vllm_spec(context=100_000, hf_token="hf_secret"))
     assert "hf_secret" not in failure.value.message
 
 
@@ -314,7 +320,7 @@ async def test_when_the_core_dies_requests_fail_and_the_worker_exits(tmp_path):
 async def lose_the_core(record):
     """Plays the worker for the test above."""
     del os.environ["VLLM_CPU_KVCACHE_SPACE"]
-    engine = await VllmProvider().load(small_spec(kv_cache_memory_bytes=64 << 20))
+    engine = await VllmProvider().load(vllm_spec(kv_cache_memory_bytes=64 << 20))
     live = ask(engine, STORY, grammar="start: /[0-9]{2000}/", max_tokens=900)
     await anext(live)
     [core] = core_processes(os.getpid())

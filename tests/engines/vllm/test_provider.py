@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
 import pytest
+from msgspec.structs import replace
 
 from shunter import EngineFailure, ModelSpec, Sampling
 from shunter_engines.vllm import machine
@@ -13,6 +14,7 @@ from shunter_engines.vllm.options import engine_options
 from shunter_engines.vllm.provider import VllmProvider
 from shunter_engines.vllm.sampling import NAMES, sampling_arguments
 from tests.support.assets import SMALL_MODEL
+from tests.support.vllm import write_adapter
 
 provider = VllmProvider()
 
@@ -81,6 +83,44 @@ async def test_a_template_file_and_a_quantization_method_win(spec, folder):
     (folder / "config.json").write_text('{"quantization_config": {"quant_method": "awq"}}')
     info = await provider.describe(spec())
     assert (info.chat_template, info.quantization, info.parameters) == ("file", "AWQ", None)
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "expected"),
+    [
+        ({"architectures": ["LlamaForCausalLM"]}, {}, {"tokens"}),
+        ({"architectures": ["GPT2LMHeadModel"]}, {}, {"tokens"}),
+        ({"vision_config": {}}, {}, {"tokens", "images"}),
+        ({"vision_config": {}}, {"limit_mm_per_prompt": {"image": 0}}, {"tokens"}),
+        ({"architectures": ["BertModel"]}, {}, {"embed"}),
+        ({"architectures": ["BertModel"]}, {"runner": "generate"}, {"tokens"}),
+        ({"architectures": ["Qwen3ForCausalLM"]}, {"runner": "pooling"}, {"embed"}),
+        ({"architectures": ["BertForSequenceClassification"]}, {}, {"rerank"}),
+        ({}, {"hf_overrides": {"architectures": ["Qwen3ForSequenceClassification"]}}, {"rerank"}),
+    ],
+)
+async def test_the_files_and_options_say_what_a_model_does(spec, folder, config, options, expected):
+    (folder / "config.json").write_text(json.dumps(config))
+    info = await provider.describe(spec(**options))
+    assert info.capabilities & {"tokens", "images", "suffix", "embed", "rerank"} == expected
+    assert info.generates == ("tokens" in expected)
+
+
+async def test_infill_tokens_allow_a_suffix(spec, folder):
+    added = [{"content": f"<|fim_{part}|>"} for part in ("prefix", "middle", "suffix")]
+    for count in (2, 3):
+        (folder / "tokenizer.json").write_text(json.dumps({"added_tokens": added[:count]}))
+        assert ("suffix" in (await provider.describe(spec())).capabilities) == (count == 3)
+
+
+def test_room_is_made_for_the_largest_adapter(spec, folder):
+    for name, rank in [("low", 4), ("high", 24)]:
+        write_adapter(folder / name, strength=1, rank=rank, width=2)
+    adapters = {"low": "model/low/adapter_model.safetensors", "high": "model/high"}
+    options = engine_options(replace(spec(), adapters=adapters), folder)
+    assert (options["enable_lora"], options["max_lora_rank"]) == (True, 32)
+    with pytest.raises(EngineFailure, match=r"'mine' has no adapter_config\.json"):
+        provider.check(replace(spec(), adapters={"mine": "mine.gguf"}))
 
 
 async def test_vllms_own_options_shape_the_description(spec, folder):
@@ -228,8 +268,11 @@ def test_options_that_would_break_shunter_are_refused(spec, folder, options, cau
 def test_zero_is_a_value_and_absence_is_not():
     zeros = {"temperature": 0, "seed": 0, "top_k": 0}
     assert sampling_arguments(Sampling(**zeros)) == (zeros, ())
-    assert set(Sampling.__struct_fields__) - set(NAMES) == {"repeat_last_n", "stop"}
-    assert "repeat_last_n" not in provider.capabilities
+    assert set(Sampling.__struct_fields__) - set(NAMES) == {
+        *("repeat_last_n", "typical_p"),  # vLLM has neither
+        *("stop", "skip_special_tokens", "spaces_between_special_tokens"),  # done on the text
+    }
+    assert provider.capabilities & set(Sampling.__struct_fields__) == set(NAMES)
 
 
 def test_describing_imports_nothing_heavy(folder):

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from shunter_engines.vllm import sampling
+from shunter_engines.vllm import adapters, sampling
 from tests.support.assets import CACHE, ROOT
 
 pytestmark = pytest.mark.vllm
@@ -38,6 +38,11 @@ HOLDERS = {
     "llm.model_config": "vllm.config.ModelConfig",
     "config.model_config": "vllm.config.ModelConfig",
     "model": "vllm.config.ModelConfig",
+    "renderer": "vllm.renderers.base.BaseRenderer",
+    "ImageMediaIO()": "vllm.multimodal.media.ImageMediaIO",
+    "get_model_cls(model)": "vllm.model_executor.models.interfaces.SupportsMultiModal",
+    "result": "vllm.outputs.PoolingRequestOutput",
+    "result.outputs": "vllm.outputs.PoolingOutput",
     "config": "vllm.config.VllmConfig",
     "arguments": "vllm.engine.arg_utils.AsyncEngineArgs",
     "output": "vllm.outputs.RequestOutput",
@@ -137,11 +142,18 @@ def test_each_attribute_exists_and_takes_what_we_pass(holder):
     [
         ("vllm.sampling_params.SamplingParams", " ".join(sampling.NAMES.values())),
         ("vllm.config.StructuredOutputsConfig", "backend"),
+        (  # for `engine: openai`
+            "vllm.entrypoints.openai.chat_completion.protocol.ChatCompletionRequest",
+            "thinking_token_budget chat_template_kwargs continue_final_message structured_outputs "
+            "add_generation_prompt skip_special_tokens spaces_between_special_tokens "
+            + " ".join(sampling.NAMES.values()),
+        ),
         (
             "vllm.engine.arg_utils.AsyncEngineArgs",
             "model max_model_len structured_outputs_config tokenizer tokenizer_mode revision "
             "skip_tokenizer_init download_dir hf_token quantization generation_config "
-            "override_generation_config",
+            "override_generation_config enable_lora max_lora_rank runner convert hf_overrides "
+            "limit_mm_per_prompt language_model_only",
         ),
     ],
 )
@@ -156,6 +168,11 @@ def test_the_names_that_we_pass_as_keys_exist(owner, names):
         ("envs.py", '"VLLM_NO_USAGE_STATS"'),
         ("envs.py", '"VLLM_WORKER_MULTIPROC_METHOD"'),
         ("config/structured_outputs.py", '"guidance"'),
+        ("config/lora.py", ", ".join(map(str, adapters._RANKS))),
+        ("entrypoints/pooling/scoring/io_processor.py", '"compressed_token_type_ids"'),
+        ("renderers/base.py", '"multi_modal_data"'),
+        ("tasks.py", '"embed"'),
+        ("tasks.py", '"classify"'),
         ("v1/engine/utils.py", "Engine core initialization failed"),
         ("v1/engine/__init__.py", '("stop", "length",'),
     ],

@@ -114,6 +114,26 @@ def test_special_ending_and_unused_tokens_are_silent_but_markers_show():
     assert pieces == [b"", b"", b"", b"", b"<tool_call>"]
 
 
+def test_silent_tokens_can_be_spelt_out():
+    tokenizer = byte_level()
+    assert tokenizer.end_ids == {2, 49153}
+    assert [*map(tokenizer.spelling, (2, 49153, 49155))] == [
+        b"<|im_end|>",
+        b"<|fim|>",
+        "naïve".encode(),
+    ]
+
+
+def test_infill_and_image_markers_are_found_and_are_control_tokens():
+    """A synthetic vocabulary: SmolLM2 has no such tokens."""
+    layout = definition(SMALL_MODEL)
+    markers = ["<fim_prefix>", "<fim_middle>", "<fim_suffix>", "<image>"]
+    layout["added_tokens"] += [added_token(49152 + n, m, False) for n, m in enumerate(markers)]
+    tokenizer = HuggingFaceTokenizer(json.dumps(layout), image_marker="(<image>)")
+    assert (tokenizer.infill_ids, byte_level().infill_ids) == ((49152, 49154, 49153), None)
+    assert max(tokenizer.encode("".join(markers), control=False)) < 49152
+
+
 def test_bos_is_wanted_only_where_the_tokenizer_adds_it():
     assert (byte_level().bos_id, byte_fallback().bos_id) == (None, 1)
     assert 1 not in byte_fallback().encode("a", control=True)
