@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from shunter import (
     ChatRequest,
+    ContextOverflow,
     Echo,
     Engine,
     EngineFailure,
     Event,
     Finish,
+    InvalidRequest,
     Logprob,
     RawPrompt,
     Sampling,
@@ -72,7 +74,7 @@ class Search:
         self._stops = [stop.encode() for stop in request.sampling.stop]
         self._start: Start | None = None
 
-    async def run(self, context: int | None) -> list[Engine]:
+    async def run(self) -> list[Engine]:
         """The best replies, best first, each as an engine that plays it back."""
         request, sampling = self._request, self._request.sampling
         tokenized = await self._engine.tokenize(request)
@@ -81,11 +83,11 @@ class Search:
             *(() if sampling.ignore_eos else tokenized.end_ids),
             *(sampling.stop_token_ids or ()),
         }
-        room = context - len(self._prompt) if context else None
-        limit = min((n for n in (sampling.max_tokens, room) if n is not None), default=None)
-        beams = await self._search(limit)
-        lowered = ("max_tokens",) if sampling.max_tokens not in (None, limit) else ()
-        opening: list[Event] = [replace(self._start or Start(), ignored=lowered)]
+        beams = await self._search(sampling.max_tokens)
+        if len(beams) < self._width:
+            problem = "`min_tokens` and `stop_token_ids` leave a beam search too few tokens."
+            raise InvalidRequest(problem, field="min_tokens")
+        opening: list[Event] = [self._start or Start()]
         if request.echo:
             opening.append(Echo(text=await self._engine.detokenize(self._prompt)))
         return [_Playback([*opening, *self._events(beam)]) for beam in beams]
@@ -94,16 +96,22 @@ class Search:
         live: list[_Beam] = [_Beam()]
         ended: list[_Beam] = []
         while live:
-            replies = await collect([self._engine.generate(self._probe(beam)) for beam in live])
+            try:
+                replies = await collect([self._engine.generate(self._probe(each)) for each in live])
+            except ContextOverflow:
+                if not self._start:
+                    raise
+                self._start = replace(self._start, ignored=("max_tokens",) if limit else ())
+                break
             longer = [new for pair in zip(live, replies, strict=True) for new in self._grow(*pair)]
             longer.sort(key=lambda beam: beam.logprob, reverse=True)
             ended = self._best([*ended, *(beam for beam in longer[: self._width] if beam.ended)])
             live = [beam for beam in longer if not beam.ended][: self._width]
-            if live and limit is not None and len(live[0].ids) >= limit:
-                return self._best(ended + live)
-            if len(ended) == self._width and self._best(ended + live) == ended:
-                break  # as transformers does: a beam that has fallen behind seldom recovers
-        return ended
+            at_limit = limit is not None and any(len(beam.ids) >= limit for beam in live)
+            # As in transformers, beams that have all fallen behind are not expected to recover.
+            if at_limit or self._best(ended + live) == ended:
+                break
+        return self._best(ended + live)
 
     def _best(self, beams: Sequence[_Beam]) -> list[_Beam]:
         return sorted(beams, key=lambda beam: -beam.score(self._penalty))[: self._width]

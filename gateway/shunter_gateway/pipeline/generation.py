@@ -49,7 +49,7 @@ class Generation:
             unaccepted = set(range(len(prompts)))
             held: list[tuple[int, Event]] = []
             try:
-                replies = self._shaped(await replies_to(call, prompts, engine, info), prompts)
+                replies = self._shaped(await replies_to(call, prompts, engine), prompts)
                 async with aclosing(interleave(replies)) as events:
                     async for index, event in events:
                         if isinstance(event, Start):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from shunter import Engine, Event, ModelInfo
+from shunter import Engine, Event
 from shunter_gateway.pipeline import best_of
 from shunter_gateway.pipeline.admission import Admitted
 from shunter_gateway.pipeline.beams import Search
@@ -14,15 +14,13 @@ from shunter_gateway.pipeline.reply import reply
 from shunter_protocols.exchange import Call
 
 
-async def replies_to(
-    call: Call, prompts: Sequence[Admitted], engine: Engine, info: ModelInfo
-) -> list[Events]:
+async def replies_to(call: Call, prompts: Sequence[Admitted], engine: Engine) -> list[Events]:
     """`call.choices` of them for each prompt, in order."""
     if call.beam_search:
         replies = []
         for each in prompts:
             request = replace(each.request, sampling=each.whole.sampling)
-            found = await Search(engine, request, call.beam_search).run(info.context)
+            found = await Search(engine, request, call.beam_search).run()
             replies += [reply(playback, each) for playback in found[: call.choices]]
         return replies
     if not (count := call.best_of):
