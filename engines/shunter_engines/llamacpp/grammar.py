@@ -53,7 +53,7 @@ class GrammarCompiler:
         self._lock = threading.Lock()
 
     def compile(self, grammar: str) -> Matcher:
-        """This blocks, the first time for up to a second. Any thread may call it."""
+        """This blocks, the first time for a second or two. Any thread may call it."""
         if not self._tokenizer.end_ids:
             raise Unsupported("This model has no token to end a reply, which a grammar needs.")
         with self._lock:

@@ -11,7 +11,7 @@ import pytest
 from llama_cpp import mtmd_cpp as mtmd
 
 from shunter import ContextOverflow, EngineFailure, Image, InvalidRequest, Unsupported
-from shunter_engines.llamacpp import binding, pictures
+from shunter_engines.llamacpp import binding, cache, pictures
 from shunter_engines.llamacpp.provider import LlamaCppProvider
 from tests.support.tiny_gguf import VOCABULARY, tiny_gguf
 from tests.support.tiny_vision import PROJECTORS, noise_picture, saved, tiny_vision_model
@@ -71,6 +71,15 @@ async def test_several_images_anywhere_in_a_prompt(model):
         sizes = [await engine.image_size(image) for image in (IMAGES[0], IMAGES[2], IMAGES[0])]
     check(model, parts, reply)
     assert sum(sizes) + 3 == by_mtmd(model, parts)[0]
+
+
+@one_model
+async def test_that_check_fails_if_each_cell_is_taken_for_a_position(model, monkeypatch):
+    monkeypatch.setattr(cache, "positions_in", len)
+    async with loaded(model, **EXACT) as engine:
+        reply = await look(engine, parts := [[5], IMAGES[0], [6]])
+    with pytest.raises(AssertionError):
+        check(model, parts, reply)
 
 
 @pytest.mark.parametrize("model", ["idefics3", "qwen2vl_merger"], indirect=True)
