@@ -5,7 +5,7 @@ from shunter.testing import Conformance
 from shunter_engines.ollama.provider import OllamaProvider
 from shunter_engines.openai.flavours import LLAMA_SERVER
 from shunter_engines.openai.provider import OpenAIProvider
-from tests.support.assets import ROOT
+from tests.support.assets import ROOT, reranker_gguf
 from tests.support.upstreams import MODEL, llama_server, ollama_server
 
 
@@ -33,4 +33,16 @@ class TestOpenAI(Conformance):
     @classmethod
     def spec(cls):
         with llama_server(context=512) as url:
+            yield spec_at(url, cls.engine)
+
+
+class TestOpenAIReranker(Conformance):
+    engine = OpenAIProvider
+    capabilities = ("rerank", "tokenize")
+    generates = False
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def spec(cls):
+        with llama_server("--model", reranker_gguf(), "--reranking", context=128) as url:
             yield spec_at(url, cls.engine)

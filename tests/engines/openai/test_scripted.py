@@ -128,12 +128,13 @@ async def test_openai_itself_gets_its_own_name_for_the_limit():
 async def test_vllm_gets_its_own_fields():
     request = ask(
         output_format=OutputFormat(kind="choice", spec=("a", "b")),
-        thinking=Thinking(enabled=False),
+        thinking=Thinking(enabled=True, budget=0),
         template_variables={"x": 1},
     )
     body = await sent(request, VLLM)
     assert body["structured_outputs"] == {"choice": ["a", "b"]}
-    assert body["chat_template_kwargs"] == {"x": 1, "enable_thinking": False}
+    assert body["chat_template_kwargs"] == {"x": 1, "enable_thinking": True}
+    assert body["thinking_token_budget"] == 0
 
 
 async def test_a_limit_above_vllms_room_is_not_an_overflow():
