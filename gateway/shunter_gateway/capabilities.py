@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from shunter import Sampling
+from shunter_gateway import dialects
 
 SAMPLING = frozenset(Sampling.__struct_fields__)
 EXTRA = "extra."
@@ -14,19 +15,22 @@ _PROMPTING = frozenset(
         *("prompt", "prompt_tokens", "tool_history", "name", "context", "truncate", "max_tokens"),
         *("tokenize", "echo", "prior_tokens", "add_special_tokens", "template_variables"),
         *("continue_final_message", "skip_special_tokens", "spaces_between_special_tokens"),
+        *("tools", "parallel_tool_calls"),
     }
 )
 # And to one that also has `grammar`.
 _CONSTRAINING = frozenset(
-    {"output_format", "output_format.regex", "output_format.choice", "output_format.grammar"}
+    {
+        *("tool_choice", "output_format"),
+        *("output_format.regex", "output_format.choice", "output_format.grammar"),
+    }
 )
+# And to one that reasons.
+_REASONING = frozenset({"thinking", "thinking.budget", "reasoning_history"})
 
-KNOWN = SAMPLING | _PROMPTING | {
-    *("tokens", "grammar", "suffix", "images", "thinking", "reasoning_history"),
-    *("logprobs", "prompt_logprobs", "echo", "continue_final_message", "template_variables"),
-    *("prior_tokens", "add_special_tokens", "adapter", "embed", "rerank", "tokenize"),
-    *("tools", "tool_choice", "parallel_tool_calls", "thinking.budget"),
-    *("output_format", "output_format.regex", "output_format.choice", "output_format.grammar"),
+KNOWN = SAMPLING | _PROMPTING | _CONSTRAINING | _REASONING | {
+    *("tokens", "grammar", "suffix", "images", "logprobs", "prompt_logprobs"),
+    *("adapter", "embed", "rerank"),
 }  # fmt: skip
 
 
@@ -43,4 +47,6 @@ def with_prompting(
     if "tokens" not in declared:
         return declared
     added = _PROMPTING | _CONSTRAINING if "grammar" in declared else _PROMPTING
+    if dialects.reasons(style.dialect, style.chat_template or chat_template):
+        added |= _REASONING
     return (declared | added) - {"stop"}

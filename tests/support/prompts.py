@@ -1,7 +1,8 @@
 """Tokenizers and messages for testing the prompting stage without weights."""
 
+import itertools
 import re
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import llguidance
@@ -22,8 +23,10 @@ from shunter import (
     ToolCallDelta,
     ToolCallStart,
 )
+from shunter_gateway import dialects
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.prompting import PromptedEngine
+from shunter_gateway.prompting.template import ChatTemplate
 from tests.support.assets import llama_cpp_source
 
 BARE = "{% for m in messages %}{{ m.content }}{% endfor %}"
@@ -131,8 +134,55 @@ def allows(tokenizer, grammar, text):
     return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()
 
 
+def tokenizer_for(dialect, template=BARE, *, control=True):
+    """A synthetic vocabulary. With `control`, the dialect's markers are tokens of their own."""
+    tags = re.findall(r"｜DSML｜|<\|\"\|>|<(?!/?｜DSML)[\w/|｜▁:]+>|\[/?[A-Z_]+\]", repr(dialect))
+    own = {tag for tag in tags if not tag.startswith(("</function", "</parameter", "</invoke"))}
+    return ByteTokenizer(template, ("<s>", "</s>", *sorted(own if control else ())))
+
+
+class Speaker(TokenEngine):
+    """A synthetic model. It says its lines in turn, each as far as the grammar lets it."""
+
+    def __init__(self, tokenizer, *lines, reason="stop"):
+        self.tokenizer, self.context = tokenizer, 100_000
+        self._lines, self._reason = list(lines), reason
+        self.requests, self.obeyed = [], True
+
+    async def generate(self, request):
+        self.requests.append(request)
+        line = self._lines.pop(0)
+        tokens = self.tokenizer.encode(line, control=True) if isinstance(line, str) else line
+        if self._reason == "stop":
+            tokens = [*tokens, self.tokenizer.end_ids[0]]
+        if request.grammar:
+            matcher = matcher_for(self.tokenizer, request.grammar)
+            allowed = len(list(itertools.takewhile(partial(_step, matcher), tokens)))
+            self.obeyed, tokens = allowed == len(tokens), tokens[:allowed]
+        yield Start()
+        for token in tokens[: request.sampling.max_tokens]:
+            scores = (Logprob(token=self.tokenizer.spelling(token), logprob=-1),)
+            yield Tokens(ids=(token,), logprobs=scores if request.logprobs is not None else ())
+        yield Finish(reason="length" if len(tokens) > request.sampling.max_tokens else self._reason)
+
+    @property
+    def prompt(self):
+        return self.tokenizer.spell(self.requests[-1].tokens)
+
+
+def _step(matcher, token):
+    return matcher.compute_logit_bias()[token] and matcher.consume_token(token)
+
+
 def say(role, text, *more, name=None):
     return Message(role=role, parts=(Text(text=text), *more), name=name)
+
+
+@cache
+def real_template(name):
+    """Compiled and probed, on a synthetic vocabulary that has its dialect's markers."""
+    source = real_templates()[name]
+    return ChatTemplate(tokenizer_for(dialects.choose(None, source), source), name)
 
 
 @cache

@@ -160,7 +160,7 @@ BUILT_IN = (
     ),
     Dialect(
         name="smollm2",
-        hints=("named SmolLM",),
+        hints=("system\nYou are a helpful AI assistant named SmolLM",),
         calls=(
             CallForm(
                 opening="<tool_call>",

@@ -36,7 +36,8 @@ class Reader:
         self.unparsed = 0
         self.in_call = False
         """A call has started, and its arguments are not complete."""
-        self._verbatim = False  # markers stay in the text once a call has gone wrong
+        # Whether control tokens are spelt in the text, as they are once a call has gone wrong.
+        self._verbatim = plan.request.sampling.skip_special_tokens is False
         self._plan = plan
         self._signs = signs
         self._ends = [atoms(end) for end in plan.dialect.ends]

@@ -33,11 +33,11 @@ class Signs:
         return (ids.get(part, part) for part in _SIGN.split(text) if part)
 
     def spell(self, text: str) -> str:
-        return _SIGN.sub(lambda sign: self._spellings[ord(sign[0])], text)
+        return _SIGN.sub(lambda sign: self._spellings.get(ord(sign[0]), ""), text)
 
     def show(self, text: str) -> str:
         """As the tokens would read in a reply: most control tokens add nothing."""
-        return _SIGN.sub(lambda sign: self._pieces[ord(sign[0])], text)
+        return _SIGN.sub(lambda sign: self._pieces.get(ord(sign[0]), ""), text)
 
     def _adopt(self, pattern: str) -> str:
         assert self._tokenizer

@@ -14,7 +14,7 @@ T = TypeVar("T")
 Step = Generator[None, None, T]
 
 SPACE = re.compile(r"\s*")
-_WORD = re.compile(r"[\w-]*")
+_WORD = re.compile("[0-9A-Za-z_-]*")
 
 
 class Mismatch(Exception):

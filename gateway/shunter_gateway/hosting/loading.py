@@ -13,7 +13,9 @@ async def load_engine(provider: Provider, spec: ModelSpec, style: PromptStyle) -
     if isinstance(engine, TokenEngine):
         from shunter_gateway.prompting import PromptedEngine  # Jinja is for workers only
 
-        return PromptedEngine(engine, spec.model, style)
+        grammars = "grammar" in provider.capabilities
+        grammars = grammars or "grammar" in (await provider.describe(spec)).capabilities
+        return PromptedEngine(engine, spec.model, style, grammars=grammars)
     return engine
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import sys
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -12,55 +14,85 @@ from shunter import (
     Echo,
     Engine,
     Event,
+    Finish,
     Image,
     Sampling,
     Start,
-    TextDelta,
     TokenEngine,
     Tokenized,
     TokenRequest,
     Tokens,
+    Usage,
 )
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.conversation import images_in
-from shunter_gateway.prompting.decoding import Decoder, known_ids, spell
-from shunter_gateway.prompting.formats import format_rule
+from shunter_gateway.dialects.plan import Plan, Stage
+from shunter_gateway.prompting.decoding import known_ids, spell
+from shunter_gateway.prompting.grammar import grammar_for
 from shunter_gateway.prompting.prompt import Prompt, PromptBuilder
 from shunter_gateway.prompting.template import ChatTemplate
+from shunter_gateway.prompting.transcript import SplitTranscript, Transcript
 
 # One set for all token engines, so that changing `engine:` does not change how a model writes.
 _DEFAULTS = Sampling(temperature=0.8, top_k=40, top_p=0.95, min_p=0.0, repeat_last_n=64)
 
 
+class _Job(NamedTuple):
+    plan: Plan
+    prompt: Prompt
+    asked: TokenRequest
+    room: int
+    ignored: tuple[str, ...]
+
+
 class PromptedEngine(Engine):
-    def __init__(self, engine: TokenEngine, model: str, style: PromptStyle) -> None:
+    def __init__(
+        self, engine: TokenEngine, model: str, style: PromptStyle, *, grammars: bool = True
+    ) -> None:
+        """`grammars` says whether the engine follows them."""
         self._engine = engine
+        self._grammars = grammars
         self._tokenizer = engine.tokenizer
-        self._template = ChatTemplate(engine.tokenizer, model, style.chat_template)
+        self._template = ChatTemplate(engine.tokenizer, model, style)
+        self._signs = self._template.signs
         self._prompts = PromptBuilder(engine.tokenizer, self._template)
+        own_ends = {
+            t for t, sign in self._signs.of_token.items() if sign in self._signs.dialect.ends
+        }
+        self._ends = {*engine.tokenizer.end_ids, *own_ends}
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
-        context = min(request.context or self._engine.context, self._engine.context)
         sizes = {i: await self._engine.image_size(i) for i in images_in(request.messages)}
-        prompt, asked = await asyncio.to_thread(self._prepare, request, context, sizes)
-        decoder = Decoder(self._tokenizer, asked.sampling)
-        reply: list[int] = []
-        async with contextlib.aclosing(self._engine.generate(asked)) as outputs:
-            async for output in outputs:
-                if isinstance(output, Tokens):
-                    reply += output.ids
-                    text = "".join(map(decoder.text, output.ids))
-                    yield TextDelta(text=text, token_ids=output.ids, logprobs=output.logprobs)
-                elif isinstance(output, Start):
-                    yield self._start(output, request, asked, prompt)
-                    if request.echo and not asked.prompt_logprobs:
-                        yield Echo(text=self._echo(request, prompt))
-                elif isinstance(output, Echo):
-                    yield replace(output, text=self._echo(request, prompt))
-                elif request.prior_tokens is None:
-                    yield output
-                else:
-                    yield replace(output, tokens=(*self._without_images(prompt), *reply))
+        job = await asyncio.to_thread(self._prepare, request, sizes)
+        transcript, asked = self._transcript(job.plan), job.asked
+        start, finish = None, None
+        while not finish:
+            async with contextlib.aclosing(self._engine.generate(asked)) as outputs:
+                async for output in outputs:
+                    if isinstance(output, Tokens):
+                        for event in transcript.take(output):
+                            yield event
+                        if transcript.ended or transcript.overthought:
+                            break
+                    elif isinstance(output, Finish):
+                        finish = output if asked is job.asked else Finish(reason=output.reason)
+                    elif isinstance(output, Echo):
+                        yield replace(output, text=self._echo(request, job.prompt))
+                    elif start is None:
+                        yield (start := self._start(output, job))
+                        if request.echo and not asked.prompt_logprobs:
+                            yield Echo(text=self._echo(request, job.prompt))
+            if transcript.ended:
+                finish = Finish(reason="stop")
+            elif transcript.overthought and isinstance(transcript, SplitTranscript):
+                for event in transcript.close_reasoning():
+                    yield event
+                asked = await asyncio.to_thread(self._after_reasoning, job, transcript)
+                finish = None if asked.sampling.max_tokens else Finish(reason="length")
+            elif not finish:
+                return  # the gateway reports an engine that sends no `Finish`
+        for event in transcript.finish(self._finish(finish, start, job, transcript)):
+            yield event
 
     async def tokenize(self, request: ChatRequest) -> Tokenized:
         prompt = await asyncio.to_thread(self._prompts.build, request, sys.maxsize)
@@ -73,20 +105,76 @@ class PromptedEngine(Engine):
     async def close(self) -> None:
         await self._engine.close()
 
-    def _prepare(
-        self, request: ChatRequest, context: int, image_sizes: Mapping[Image, int]
-    ) -> tuple[Prompt, TokenRequest]:
+    def _prepare(self, request: ChatRequest, image_sizes: Mapping[Image, int]) -> _Job:
+        context = min(request.context or self._engine.context, self._engine.context)
         prompt = self._prompts.build(request, context, image_sizes)
-        return prompt, TokenRequest(
+        dialect = self._signs.dialect
+        if request.prompt:
+            dialect = replace(dialect, reasoning=None, answers=(), ends=())
+        plan = Plan(dialect, request, prompt.stage)
+        grammar, room = None, context - prompt.size
+        if request.output_format or plan.forced or (plan.tools and self._grammars):
+            plan = dataclasses.replace(plan, constrained=True)
+            grammar = grammar_for(plan, self._signs, self._ends)
+        asked = TokenRequest(
             tokens=tuple(prompt.tokens),
-            sampling=_complete(request.sampling, room=context - prompt.size),
+            sampling=_complete(request.sampling, room),
             images=prompt.images,
-            grammar=request.output_format and f"start: {format_rule(request.output_format)}",
+            grammar=grammar.source if grammar else None,
             logprobs=request.logprobs,
             prompt_logprobs=bool(request.echo) and request.logprobs is not None,
             adapter=request.adapter,
             extra=request.extra,
         )
+        ignored = (*self._ignored(request, asked), *(grammar.ignored if grammar else ()))
+        return _Job(plan, prompt, asked, room, ignored)
+
+    def _after_reasoning(self, job: _Job, transcript: Transcript) -> TokenRequest:
+        """The rest of a reply whose reasoning was cut off. The engine has its prompt cached."""
+        asked, plan = job.asked, dataclasses.replace(job.plan, stage=Stage.THOUGHT)
+        most, least = asked.sampling.max_tokens or 0, asked.sampling.min_tokens
+        left = max(0, min(most - transcript.generated, job.room - len(transcript.tokens)))
+        least = least and min(left, max(0, least - transcript.generated))
+        return replace(
+            asked,
+            tokens=(*asked.tokens, *transcript.tokens),
+            sampling=replace(asked.sampling, max_tokens=left, min_tokens=least),
+            grammar=asked.grammar and grammar_for(plan, self._signs, self._ends).source,
+            prompt_logprobs=False,
+        )
+
+    def _transcript(self, plan: Plan) -> Transcript:
+        if plan.tools or plan.dialect.reasoning or plan.dialect.answers or plan.dialect.ends:
+            return SplitTranscript(self._tokenizer, plan, self._signs, self._ends)
+        return Transcript(self._tokenizer, plan.request)
+
+    def _ignored(self, request: ChatRequest, granted: TokenRequest) -> Iterator[str]:
+        if request.sampling.max_tokens not in (None, granted.sampling.max_tokens):
+            yield "max_tokens"
+        if (request.context or 0) > self._engine.context:
+            yield "context"
+        yield from self._template.passes_over(request)
+
+    def _start(self, start: Start, job: _Job) -> Start:
+        return replace(
+            start,
+            prompt_tokens=job.prompt.size,
+            dropped_turns=job.prompt.dropped_turns,
+            ignored=start.ignored + job.ignored,
+        )
+
+    def _finish(
+        self, finish: Finish, start: Start | None, job: _Job, transcript: Transcript
+    ) -> Finish:
+        usage = finish.usage or Usage(
+            prompt_tokens=job.prompt.size,
+            completion_tokens=transcript.generated,
+            cached_tokens=start.cached_tokens if start else None,
+        )
+        if job.plan.request.prior_tokens is None:
+            return replace(finish, usage=usage)
+        tokens = (*self._without_images(job.prompt), *transcript.tokens)
+        return replace(finish, usage=usage, tokens=tokens)
 
     def _echo(self, request: ChatRequest, prompt: Prompt) -> str:
         content = request.prompt.content if request.prompt else self._without_images(prompt)
@@ -97,24 +185,6 @@ class PromptedEngine(Engine):
         marker = self._tokenizer.image_marker if prompt.images else None
         ids = self._tokenizer.encode(marker, control=True) if marker else []
         return [token for token in prompt.tokens if [token] != ids]
-
-    def _start(
-        self, start: Start, asked: ChatRequest, granted: TokenRequest, prompt: Prompt
-    ) -> Start:
-        ignored = list(start.ignored)
-        if asked.sampling.max_tokens not in (None, granted.sampling.max_tokens):
-            ignored.append("max_tokens")
-        if (asked.context or 0) > self._engine.context:
-            ignored.append("context")
-        named = any(message.name and message.role != "user" for message in asked.messages)
-        if named and not self._template.traits.names:
-            ignored.append("name")
-        return replace(
-            start,
-            prompt_tokens=prompt.size,
-            dropped_turns=prompt.dropped_turns,
-            ignored=tuple(ignored),
-        )
 
 
 def _complete(sampling: Sampling, room: int) -> Sampling:

@@ -1,14 +1,15 @@
 """Output formats as grammars in llguidance's Lark dialect."""
 
 import functools
-import json
 import re
 
 from llguidance import LLMatcher, LLTokenizer, regex_to_lark
 from llguidance.gbnf_to_lark import any_to_lark
 
 from shunter import InvalidRequest, OutputFormat
-from shunter_gateway.prompting.schemas import Schema, as_rule, tighten
+from shunter_gateway.dialects.shapes import Schema
+from shunter_gateway.prompting.lark import either, literal
+from shunter_gateway.prompting.schemas import as_rule, tighten
 
 _PLACE = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
 _QUOTED_SOURCE = re.compile(r"\n +\d+ \| .*", re.DOTALL)
@@ -20,37 +21,51 @@ def format_rule(output: OutputFormat) -> str:
         case "json", None:
             return as_rule({"type": "object"})
         case "json", dict(schema):
-            rule = schema_rule(schema, "The output schema", "output_format")
+            return _schema(schema)
         case "regex", str(pattern):
-            rule = _regex(pattern)
-        case "choice", (_, *_):
-            rule = f"({' | '.join(map(literal, output.spec))})"  # type: ignore[arg-type]
+            return _regex(pattern)
+        case "choice", tuple(choices) if choices:
+            return either(map(literal, choices))
         case "grammar", str(source):
-            rule = _grammar(source)
-        case _:
-            raise _refusal(f"The output {output.kind}", "it is empty or of the wrong type")
-    return rule
+            return _grammar(source)
+    raise _refusal(f"The output {output.kind}", "it is empty or of the wrong type")
 
 
-def schema_rule(schema: Schema, subject: str, field: str, *, lenient: bool = False) -> str:
-    try:
-        rule = as_rule(tighten(schema), lenient=lenient)
-    except RecursionError:
-        raise _refusal(subject, "it is nested too deeply", field) from None
+def schema_rule(schema: Schema, tool: str) -> tuple[str, bool]:
+    """The rule for a tool's arguments, and whether it enforces all of their schema.
+
+    One keyword that cannot be enforced does not cost a client all its tools, unless it is faulty.
+    """
+    rule = as_rule(tighten(schema))
+    if not _schema_fault(rule):
+        return rule, True
+    rule = as_rule(tighten(schema, lenient=True), lenient=True)
     if fault := _schema_fault(rule):
-        raise _refusal(subject, fault, field)
+        raise _refusal(f"The schema of the tool {tool!r}", fault, "tools")
+    return rule, False
+
+
+def check(lark: str, subject: str, field: str = "output_format") -> None:
+    failed, messages = LLMatcher.validate_grammar_with_warnings(LLMatcher.grammar_from_lark(lark))
+    if failed:
+        raise _refusal(subject, messages[0], field)
+
+
+def _schema(schema: Schema) -> str:
+    try:
+        rule = as_rule(tighten(schema))
+    except RecursionError:
+        raise _refusal("The output schema", "it is nested too deeply") from None
+    if fault := _schema_fault(rule):
+        raise _refusal("The output schema", fault)
     return rule
-
-
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _regex(pattern: str) -> str:
     if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
         raise _refusal("The output regex", "it ends in a lone backslash")
     rule = f"/{regex_to_lark(pattern, 'dw')}/" if pattern else '""'
-    _check(f"start: {rule}", "The output regex")
+    check(f"start: {rule}", "The output regex")
     return rule
 
 
@@ -61,14 +76,8 @@ def _grammar(source: str) -> str:
         raise _refusal(
             "The output grammar", f"as GBNF, {error}. Lark needs a rule `start`"
         ) from None
-    _check(lark, "The output grammar")  # alone first, so that it cannot close the brace below
+    check(lark, "The output grammar")  # alone first, so that it cannot close the brace below
     return f"%lark {{\n{lark}\n}}"
-
-
-def _check(lark: str, subject: str) -> None:
-    failed, messages = LLMatcher.validate_grammar_with_warnings(LLMatcher.grammar_from_lark(lark))
-    if failed:
-        raise _refusal(subject, messages[0])
 
 
 @functools.lru_cache(maxsize=256)  # agents send the same tools with every request

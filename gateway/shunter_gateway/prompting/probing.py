@@ -2,14 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace as replace_field
 
-from shunter import Image, Message, Part, ShunterError, Text, ToolCall, ToolResult
-from shunter_gateway.prompting.roles import Traits
+from shunter import (
+    ChatRequest,
+    Dialect,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    ShunterError,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+from shunter_gateway.dialects.patterns import plain
+from shunter_gateway.dialects.plan import Plan, Stage
+from shunter_gateway.dialects.reader import Reader
+from shunter_gateway.dialects.signs import Signs
+from shunter_gateway.prompting.traits import Traits
 
-Render = Callable[[Sequence[Message], Traits], str]
+Render = Callable[[ChatRequest, Traits], str]
 
 
 def _say(role: Literal["system", "user", "assistant", "tool"], text: str, *more: Part) -> Message:
@@ -28,7 +45,16 @@ _ASK, _ANSWER, _AGAIN = _say("user", "Quince"), _say("assistant", "Medlar"), _sa
 _SYSTEM = _say("system", "Damson")
 _ONE, _TWO = _call("Loquat"), _call("Pomelo")
 _ROUND_TRIP = [_ASK, _say("assistant", "", _ONE), _result(_ONE, "Rowan")]
-_CALL_FORMS: tuple[dict[str, bool], ...] = (
+_TOOL = Tool(
+    name="lookup",
+    description="Persimmon",
+    parameters={"type": "object", "properties": {"word": {"type": "string", "description": ""}}},
+)
+_THOUGHTS = (
+    [_ASK, _say("assistant", "", Reasoning(text="Jujube"), _ONE), _result(_ONE, "Rowan")],
+    [_ASK, _say("assistant", "Medlar", Reasoning(text="Jujube"))],
+)
+_CALL_FORMS: tuple[dict[str, Any], ...] = (
     {},
     {"arguments_as_text": True},
     {"short_call_ids": True},
@@ -63,10 +89,10 @@ _PROBES: dict[str, tuple[list[Message], tuple[str, ...]]] = {
 }
 
 
-def probe(render: Render) -> Traits:
-    def rendered(messages: Sequence[Message], traits: Traits) -> str:
+def probe(render: Render, dialect: Dialect) -> Traits:
+    def rendered(messages: Sequence[Message], traits: Traits, **fields: Any) -> str:
         try:
-            return render(messages, traits)
+            return render(ChatRequest(messages=tuple(messages), **fields), traits)
         except ShunterError:
             return ""
 
@@ -74,22 +100,56 @@ def probe(render: Render) -> Traits:
     traits = next((t for t in forms if "Sloe" in rendered([_ASK, _ANSWER, _AGAIN], t)), Traits())
     trial = replace(traits, knows_images=True, image_parts=True)
     text = rendered([_say("user", "Quince", Image(data=b""))], trial)
-    if "Quince" in text and "'type'" not in text and text != rendered([_ASK], traits):
+    if _shows_part(text, "Quince") and text != rendered([_ASK], traits):
         traits = replace(traits, knows_images=True)
-    for form in _CALL_FORMS:
-        trial = replace(traits, tool_history=True, **form)
-        text = rendered(_ROUND_TRIP, trial)
-        garbled = "'word'" in text or '\\"word' in text  # as Python prints it, or quoted twice
-        if _in_order(text, ("Loquat", "Rowan")) and not garbled:
+    traits = _with_tools(rendered, traits, dialect)
+    for key in ("reasoning_content", "thinking", "reasoning", "content"):
+        trial, on = replace(traits, reasoning_key=key), Thinking(enabled=True)
+        if any(_shows_part(rendered(each, trial, thinking=on), "Jujube") for each in _THOUGHTS):
             traits = trial
             break
     for name, (messages, words) in _PROBES.items():
-        trial = replace(traits, **{name: True})
+        trial = replace(traits, **dict[str, Any]({name: True}))
         text = rendered(messages, trial)
         # Only a later system message must keep its place. Templates may move the others.
         if _in_order(text, words) if name == "later_system" else all(w in text for w in words):
             traits = trial
     return traits
+
+
+def _with_tools(rendered: Callable[..., str], traits: Traits, dialect: Dialect) -> Traits:
+    """A template gets no tools if it writes calls in a notation that the dialect cannot read."""
+    foreign = False
+    for form in _CALL_FORMS:
+        trial = replace(traits, tool_history=True, **form)
+        text = rendered(_ROUND_TRIP, trial)
+        if _in_order(text, ("Loquat", "Rowan")):
+            foreign = not _has_call(text, dialect)
+            if not foreign:
+                traits = trial
+                break
+    trial = replace(traits, lists_tools=True)
+    text = rendered([_ASK], trial, tools=(_TOOL,))
+    speaks = traits.tool_history or (not foreign and dialect.calls[0].opening in text)
+    return trial if speaks and "Persimmon" in text else traits
+
+
+def _shows_part(text: str, word: str) -> bool:
+    """Rather than the whole list of parts, printed as it is."""
+    return word in text and "'type'" not in text and '"type": "t' not in text
+
+
+def _has_call(text: str, dialect: Dialect) -> bool:
+    """Whether the template has written a call that the dialect reads."""
+    plan = Plan(dialect, ChatRequest(tools=(_TOOL,)), Stage.THOUGHT)
+    for form in dialect.calls:
+        if (start := text.rfind(plain(form.opening), 0, text.find("Loquat"))) >= 0:
+            reader = Reader(plan, Signs(dialect))
+            reader.tape.text, reader.tape.ended = text[start:], True
+            next(reader.steps, None)
+            if reader.calls:
+                return True
+    return False
 
 
 def _in_order(text: str, words: Sequence[str]) -> bool:

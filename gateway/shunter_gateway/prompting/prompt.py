@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from shunter import ChatRequest, ContextOverflow, Image, InvalidRequest, RawPrompt, Tokenizer
 from shunter_gateway.conversation import drop_turns, droppable_turns, images_in
+from shunter_gateway.dialects.plan import Stage
 from shunter_gateway.prompting.decoding import known_ids
 from shunter_gateway.prompting.shield import Shield
 from shunter_gateway.prompting.template import ChatTemplate
@@ -19,8 +20,7 @@ class Prompt(NamedTuple):
     tokens: list[int]
     size: int
     """The context that it takes, images included."""
-    text: str = ""
-    """Of a conversation, as the template wrote it."""
+    stage: Stage
     images: tuple[Image, ...] = ()
     dropped_turns: int = 0
 
@@ -66,14 +66,14 @@ class PromptBuilder:
         return self._whole(shortened(dropped), context, sizes)._replace(dropped_turns=dropped)
 
     def _whole(self, request: ChatRequest, context: int, sizes: Mapping[Image, int]) -> Prompt:
-        raw, text, bos = request.prompt, "", self._tokenizer.bos_id
+        raw, stage, bos = request.prompt, Stage.ANSWERING, self._tokenizer.bos_id
         field = "prompt" if raw else "messages"
         if raw:
             tokens = self._raw(raw, context)
             if not (raw.add_special_tokens and isinstance(raw.content, str)):
                 bos = None
         else:
-            text, shield = self._template.render(request)
+            text, shield, stage = self._template.render(request)
             tokens = _tokenize(text, shield.tokenize, context, field)
         if request.prior_tokens:
             prior = known_ids(self._tokenizer, request.prior_tokens, "prior_tokens")
@@ -86,7 +86,7 @@ class PromptBuilder:
         size = len(tokens) + sum(sizes.get(image, 1) - 1 for image in images)
         if size >= context:
             raise _overflow(str(size), context, field)
-        return Prompt(tokens, size, text, images)
+        return Prompt(tokens, size, stage, images)
 
     def _raw(self, prompt: RawPrompt, context: int) -> list[int]:
         if isinstance(prompt.content, str):

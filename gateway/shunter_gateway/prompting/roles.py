@@ -3,54 +3,26 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from shunter import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from shunter_gateway.conversation import parse_arguments, tool_history_as_text
+from shunter import Dialect, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from shunter_gateway.conversation import parse_arguments
+from shunter_gateway.dialects.writing import history_as_text
+from shunter_gateway.prompting.traits import Traits
 
 Turn = dict[str, Any]
 
 IMAGE = "\ud800"
 """Stands for an image in a turn's text. No valid text holds half a surrogate pair."""
+_THOUGHT = "thought"  # until the template's own key takes its place
 
 
-@dataclass(frozen=True)
-class Traits:
-    """What a template shows of what it is given. The defaults ask the least of it."""
-
-    content_in_parts: bool = False
-    always_reasoning: bool = False
-    """It wants reasoning in each of the assistant's turns, even if that is empty."""
-    knows_images: bool = False
-    """It writes a marker for an image in a list of parts."""
-    image_parts: bool = False
-    """It is given such parts, rather than text with the marker in it."""
-    system: bool = False
-    later_system: bool = False
-    """A system message that is not the first message."""
-    any_order: bool = False
-    """Turns that do not alternate, starting with the user's."""
-    names: bool = False
-    tool_history: bool = False
-    parallel_calls: bool = False
-    text_beside_calls: bool = False
-    arguments_as_text: bool = False
-    short_call_ids: bool = False
-
-    def plain(self) -> "Traits":
-        """Only turns that alternate, with everything else written into their text."""
-        return Traits(
-            self.content_in_parts, self.always_reasoning, self.knows_images, system=self.system
-        )
-
-
-def to_turns(messages: Sequence[Message], traits: Traits) -> list[Turn]:
+def to_turns(messages: Sequence[Message], traits: Traits, dialect: Dialect) -> list[Turn]:
     if not _shows_tool_history(messages, traits):
-        messages = tool_history_as_text(messages)
+        messages = history_as_text(messages, dialect)
     turns: list[Turn] = []
     unanswered: list[ToolCall] = []
     for message in messages:
@@ -60,14 +32,44 @@ def to_turns(messages: Sequence[Message], traits: Traits) -> list[Turn]:
         if message.role == "assistant":
             unanswered = [part for part in message.parts if isinstance(part, ToolCall)]
         _append(turns, _spoken_turn(message, traits), traits)
-    return [turn | {"content": _content(turn["content"], traits)} for turn in turns]
+    return [_finished(turn, traits) for turn in _unbundled(turns, traits)]
 
 
-def _content(text: str, traits: Traits) -> str | list[dict[str, str]]:
-    if traits.image_parts and IMAGE in text:
+def _unbundled(turns: list[Turn], traits: Traits) -> Iterator[Turn]:
+    """For a template that wants each call in a turn of its own, straight before its result."""
+    waiting: list[Turn] = []
+    for turn in turns:
+        if turn["role"] != "tool":
+            yield from waiting
+            waiting = []
+        elif waiting:
+            own = [w for w in waiting if w["tool_calls"][0]["id"] == turn["tool_call_id"]]
+            yield waiting.pop(waiting.index((own or waiting)[0]))
+        calls, bare = turn.get("tool_calls", ()), {"role": "assistant", "content": ""}
+        if calls and turn["content"].strip() and not traits.text_beside_calls:
+            yield bare | {"content": turn["content"]}
+            turn = turn | bare
+        if len(calls) > 1 and not traits.parallel_calls:
+            waiting = [(bare if n else turn) | {"tool_calls": [c]} for n, c in enumerate(calls)]
+        else:
+            yield turn
+    yield from waiting
+
+
+def _finished(turn: Turn, traits: Traits) -> Turn:
+    turn, text = dict(turn), turn["content"]
+    parts = [{"type": "text", "text": text}]
+    if with_images := traits.image_parts and IMAGE in text:
         pieces = filter(None, re.split(f"({IMAGE})", text))
-        return [{"type": "image"} if p == IMAGE else {"type": "text", "text": p} for p in pieces]
-    return [{"type": "text", "text": text}] if traits.content_in_parts else text
+        parts = [{"type": "image"} if p == IMAGE else {"type": "text", "text": p} for p in pieces]
+    if with_images or traits.content_in_parts:
+        turn["content"] = parts
+    thought = turn.pop(_THOUGHT, None)
+    if thought and traits.reasoning_key == "content":
+        turn["content"] = [{"type": "thinking", "thinking": thought}, *parts]
+    elif thought or (traits.always_reasoning and turn["role"] == "assistant"):
+        turn[traits.reasoning_key or "reasoning_content"] = thought or ""
+    return turn
 
 
 def _text(parts: Sequence[Part], traits: Traits) -> str:
@@ -91,13 +93,10 @@ def _results(message: Message, traits: Traits) -> list[ToolResult]:
 
 
 def _shows_tool_history(messages: Sequence[Message], traits: Traits) -> bool:
-    for message in messages:
-        calls = sum(isinstance(part, ToolCall) for part in message.parts)
-        if calls > 1 and not traits.parallel_calls:
-            return False
-        if calls and message.text.strip() and not traits.text_beside_calls:
-            return False
-    return traits.tool_history
+    """Text that it would not show beside a call needs a turn of its own."""
+    callers = (m for m in messages if any(isinstance(part, ToolCall) for part in m.parts))
+    has_room = traits.text_beside_calls or traits.any_order
+    return traits.tool_history and (has_room or not any(m.text.strip() for m in callers))
 
 
 def _spoken_turn(message: Message, traits: Traits) -> Turn:
@@ -106,9 +105,8 @@ def _spoken_turn(message: Message, traits: Traits) -> Turn:
         turn["name"] = message.name
     elif message.name and message.role == "user":  # the model would copy a prefix on its own turns
         turn["content"] = f"{message.name}: {turn['content']}"
-    thoughts = [part.text for part in message.parts if isinstance(part, Reasoning)]
-    if thoughts or (traits.always_reasoning and message.role == "assistant"):
-        turn["reasoning_content"] = "\n".join(thoughts)
+    if thoughts := [part.text for part in message.parts if isinstance(part, Reasoning)]:
+        turn[_THOUGHT] = "\n".join(thoughts)
     if calls := [_call(part, traits) for part in message.parts if isinstance(part, ToolCall)]:
         turn["tool_calls"] = calls
     return turn

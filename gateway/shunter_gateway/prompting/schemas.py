@@ -1,9 +1,10 @@
 """A JSON Schema as llguidance can enforce it. Whatever fits the result fits the original."""
 
 import json
+import re
 from typing import Any
 
-Schema = dict[str, Any]
+from shunter_gateway.dialects.shapes import Schema
 
 # Before llguidance 1.8 a whitespace pattern repeats without end, so the separators hold it all.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
@@ -16,6 +17,7 @@ _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _COMBINERS = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
 _OBJECT_KEYWORDS = frozenset({"properties", "required", "patternProperties", "minProperties"})
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 # Look-aheads that Zod and Pydantic write, each with plain patterns that accept no more.
 _LOOK_AHEADS = {
     r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)": r"^([A-Za-z0-9_'+\-]+\.)*[A-Za-z0-9_'+\-]*",
@@ -28,9 +30,13 @@ def as_rule(schema: Schema, *, lenient: bool = False) -> str:
     return "%json " + json.dumps(schema | {"x-guidance": _LAYOUT | {"lenient": lenient}})
 
 
-def tighten(schema: Schema) -> Schema:
+def tighten(schema: Schema, *, lenient: bool = False) -> Schema:
+    """`lenient` leaves out the patterns that cannot be enforced, and so accepts more."""
     nodes: list[Schema] = []
     root: Schema = _rewrite(schema, nodes)
+    for node in nodes if lenient else ():
+        if _LOOKS_AROUND.search(str(node.get("pattern"))):
+            del node["pattern"]
     # A model adds keys of its own wherever it may. But one object's parts may be spread out.
     if not any(map(_is_combined, nodes)):
         for node in nodes:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,19 +11,27 @@ from msgspec.structs import replace as replace_field
 
 from shunter import (
     ChatRequest,
+    Dialect,
     EngineFailure,
     InvalidRequest,
     Message,
+    Reasoning,
     ShunterError,
     Text,
     Tokenizer,
     ToolCall,
 )
+from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.conversation import images_in
+from shunter_gateway.dialects.plan import Stage, offered_tools
+from shunter_gateway.dialects.signs import Signs
+from shunter_gateway.dialects.writing import describe, with_instructions
+from shunter_gateway.prompting import thinking
 from shunter_gateway.prompting.probing import probe
-from shunter_gateway.prompting.roles import IMAGE, Traits, to_turns
+from shunter_gateway.prompting.roles import IMAGE, to_turns
 from shunter_gateway.prompting.sandbox import Refusal, SandboxedTemplate
 from shunter_gateway.prompting.shield import ControlTokens, Shield
+from shunter_gateway.prompting.traits import Traits
 
 _log = logging.getLogger("shunter.prompting")
 
@@ -39,39 +47,58 @@ class Rendered(NamedTuple):
     text: str
     """With stand-ins for the control tokens that messages spell."""
     shield: Shield
+    stage: Stage = Stage.FRESH
 
 
 class ChatTemplate:
     """A faulty template fails each conversation, and leaves raw prompts working."""
 
-    def __init__(self, tokenizer: Tokenizer, model: str, source: str | None = None) -> None:
-        self._tokenizer = tokenizer
-        source = source or tokenizer.chat_template
-        self.controls = ControlTokens(tokenizer, source or _CHATML)
-        self._fault: str | None = None
+    def __init__(self, tokenizer: Tokenizer, model: str, style: PromptStyle | None = None) -> None:
+        style = style or PromptStyle()
+        source = style.chat_template or tokenizer.chat_template
         if not source:
             _log.warning("%s has no chat template, so conversations are written as ChatML.", model)
+        self._tokenizer = tokenizer
+        self._source = source or _CHATML
+        self._dialect = thinking.dialect_of(tokenizer, style.dialect, source)
+        self.signs = Signs(self._dialect, tokenizer)
+        self.controls = ControlTokens(tokenizer, self._source)
+        self._fault: str | None = None
         try:
-            self._template = SandboxedTemplate(source or _CHATML)
+            self._template = SandboxedTemplate(self._source)
         except Exception as error:
             self._fault = f"The model's chat template does not compile: {error}."
-        self.traits = probe(self._probe)
+        self.traits = probe(self._probe, self._dialect)
 
     def render(self, request: ChatRequest) -> Rendered:
-        messages, variables = request.messages, _variables(request)
         if request.continue_final_message:
-            messages = _broken_off(messages)
+            request = replace_field(request, messages=_broken_off(request.messages))
+        request = replace_field(request, tools=offered_tools(request), tool_choice=None)
         # Templates refuse more than probes can foresee. Plain turns suit nearly all.
         attempts = [self.traits, self.traits.plain()]
-        images = len(images_in(messages))
-        if images and self.traits.knows_images and self._tokenizer.template_marks_images:
+        if request.tools and self.traits.lists_tools:
+            attempts.insert(1, replace(self.traits, lists_tools=False))
+        marks_images = self.traits.knows_images and self._tokenizer.template_marks_images
+        if marks_images and images_in(request.messages):
             attempts.insert(0, replace(self.traits, image_parts=True))
         for traits in attempts[:-1]:
             with contextlib.suppress(InvalidRequest):
-                return self._finish(self._render(messages, traits, variables), request, images)
-        return self._finish(self._render(messages, attempts[-1], variables), request, images)
+                return self._finish(self._render(request, traits), request)
+        return self._finish(self._render(request, attempts[-1]), request)
 
-    def _finish(self, rendered: Rendered, request: ChatRequest, images: int) -> Rendered:
+    def passes_over(self, request: ChatRequest) -> Iterator[str]:
+        """What of a request has no effect on the prompt."""
+        if not self.traits.names and any(m.name and m.role != "user" for m in request.messages):
+            yield "name"
+        thoughts = (isinstance(part, Reasoning) for m in request.messages for part in m.parts)
+        if not self.traits.reasoning_key and any(thoughts):
+            yield "reasoning_history"
+        if "reasoning_effort" in thinking.switches(request) and "_effort" not in self._source:
+            yield "thinking"
+        if any(name not in self._source for name in request.template_variables or ()):
+            yield "template_variables"
+
+    def _finish(self, rendered: Rendered, request: ChatRequest) -> Rendered:
         text, marker = rendered.text, self._tokenizer.image_marker
         if request.continue_final_message:
             text, found, _ = text.partition(_BREAK)
@@ -79,46 +106,55 @@ class ChatTemplate:
                 raise _left_out("the message that is to be continued")
         if marker:
             text = text.replace(IMAGE, marker)
+        images = len(images_in(request.messages))
         if images and (text.count(marker) != images if marker else IMAGE in text):
             raise _left_out("an image")
-        return rendered._replace(text=text)
+        text, stage = thinking.settle(text, request, self._dialect, self._source)
+        return Rendered(text, rendered.shield, stage)
 
-    def _probe(self, messages: Sequence[Message], traits: Traits) -> str:
+    def _probe(self, request: ChatRequest, traits: Traits) -> str:
         try:
-            return self._render(messages, traits, {}).text
+            return self._render(request, traits).text
         except EngineFailure as error:
             self._fault = error.message  # or each further probe might run to the time limit
             raise
 
-    def _render(
-        self, messages: Sequence[Message], traits: Traits, variables: dict[str, Any]
-    ) -> Rendered:
+    def _render(self, request: ChatRequest, traits: Traits) -> Rendered:
         if self._fault:
             raise EngineFailure(self._fault)
         try:
-            shield = Shield(self.controls, {"messages": to_turns(messages, traits), **variables})
+            shield = Shield(self.controls, _variables(request, traits, self.signs.dialect))
         except RecursionError:
             raise InvalidRequest("The messages are nested too deeply.", field="messages") from None
-        own = {
-            "add_generation_prompt": True,
-            "bos_token": self._tokenizer.bos_token,
-            "eos_token": self._tokenizer.eos_token,
-        }
+        own = {"bos_token": self._tokenizer.bos_token, "eos_token": self._tokenizer.eos_token}
         try:
-            return Rendered(self._template.render(own | shield.values), shield)
+            text = self._template.render(shield.values | own)
         except Exception as error:
             raise _explain(error, shield) from None
+        return Rendered(self.signs.spell(text), shield)
 
 
-def _variables(request: ChatRequest) -> dict[str, Any]:
-    variables = dict(request.template_variables or {})
-    if taken := [name for name in _RESERVED if name in variables]:
+def _variables(request: ChatRequest, traits: Traits, dialect: Dialect) -> dict[str, Any]:
+    given = request.template_variables or {}
+    if taken := [name for name in _RESERVED if name in given]:
         raise InvalidRequest(
             f"The template variable `{taken[0]}` is set by the gateway.", field="template_variables"
         )
-    if request.continue_final_message:
-        variables["add_generation_prompt"] = False
-    return variables
+    messages, variables = request.messages, thinking.switches(request)
+    if request.tools and traits.lists_tools:
+        variables["tools"] = [describe(tool) for tool in request.tools]
+        if builtin := [tool.name for tool in request.tools if tool.name in dialect.builtin_tools]:
+            variables["builtin_tools"] = builtin
+    elif request.tools:
+        messages = with_instructions(messages, request.tools, dialect)
+    return (
+        variables
+        | given
+        | {
+            "messages": to_turns(messages, traits, dialect),
+            "add_generation_prompt": not request.continue_final_message,
+        }
+    )
 
 
 def _broken_off(messages: Sequence[Message]) -> tuple[Message, ...]:

@@ -4,7 +4,7 @@ import pytest
 
 from shunter import ChatRequest, Message, ShunterError, ToolCall, ToolResult
 from shunter_gateway.prompting.template import ChatTemplate
-from tests.support.prompts import ByteTokenizer, real_templates, say
+from tests.support.prompts import ByteTokenizer, real_template, real_templates, say
 
 
 def result(text, **fields):
@@ -48,8 +48,8 @@ def render(source, messages):
 
 def test_every_real_template_shows_all_the_text_of_any_conversation():
     faults = {}
-    for name, source in real_templates().items():
-        template = ChatTemplate(ByteTokenizer(source), name)
+    for name in real_templates():
+        template = real_template(name)
         for label, messages in CONVERSATIONS.items():
             words = [word for letter in "abcdefghij" if (word := f"W{letter}") in repr(messages)]
             try:
@@ -90,7 +90,8 @@ def test_a_template_that_knows_calls_writes_them_its_own_way(name, native):
 def test_results_are_paired_by_id_then_by_name_then_by_order():
     source = (
         "{% for m in messages %}{{ m.content }}{% if m.role == 'tool' %}={{ m.name }} {% endif %}"
-        "{% for c in m.tool_calls %}{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
+        "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
+        "{% endfor %}"
     )
     calls = [call(name, "") for name in "abc"]
     results = [result("1", call_id="call_of_c"), result("2", name="b"), result("3")]
