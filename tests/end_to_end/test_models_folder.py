@@ -156,8 +156,8 @@ def test_adapters_are_models_of_their_own_on_one_engine(gateway):
 
 def test_check_lists_the_models_the_unused_keys_and_the_faults(tmp_path):
     tiny_gguf(tmp_path / "w.gguf")
-    (tmp_path / "a.yaml").write_text("parameters: {model: w.gguf}\nmmap: true")
-    result = run_shunter(tmp_path, "check", "--models-dir", ".")
+    (tmp_path / "a.yaml").write_text("parameters: {model: w.gguf}\nmmap: true\nname: é")
+    result = run_shunter(tmp_path, "check", "--models-dir", ".", env={"PYTHONIOENCODING": "ascii"})
     assert (result.returncode, result.stdout.count("llamacpp")) == (0, 2)
     assert result.stderr == f"warning: {tmp_path}/a.yaml:2: mmap: Shunter does not use this key.\n"
     (tmp_path / "b.yaml").write_text("parameters: {model: w.gguf}\nf16: perhaps")

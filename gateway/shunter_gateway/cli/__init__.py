@@ -1,6 +1,7 @@
 """The `shunter` command. Each subcommand imports its work late, so that `--help` is quick."""
 
 import enum
+import io
 import logging
 import sys
 from pathlib import Path
@@ -105,6 +106,8 @@ def engines() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="shunter")
     except Exception as error:

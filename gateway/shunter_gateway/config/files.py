@@ -44,6 +44,9 @@ def read_config(path: Path, *, variables: bool = True) -> Setting:
         if error.context_mark and mark and error.context_mark.line != mark.line:
             problem += f" (from line {error.context_mark.line + 1})"
         hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in problem), "")
+        if not hint and (odd := text.find(":\xa0")) >= 0:
+            odd_line = text.count("\n", 0, odd) + 1
+            hint = f" Line {odd_line} has a no-break space after a colon."
         line = mark.line + 1 if mark else 1
         raise ConfigError(f"{path}:{line}: This is not valid YAML: {problem}.{hint}") from None
     except yaml.reader.ReaderError as error:

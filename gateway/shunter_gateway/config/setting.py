@@ -17,6 +17,7 @@ import yaml
 from shunter_gateway.spelling import suggest
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SEQUENCES = (tuple, list, set, frozenset)
 _DEEPEST = 32
 _TAG = "tag:yaml.org,2002:"
@@ -121,6 +122,8 @@ class Setting:
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error("Expected a single value here.")
         text = _VARIABLE.sub(self._expand, self.node.value) if self.variables else self.node.value
+        if _SURROGATE.search(self.node.value):
+            raise self.error("Write the character itself here, or escape it as \\UXXXXXXXX.")
         if as_text or self.node.style:
             return text
         loader = yaml.SafeLoader("")

@@ -2,6 +2,8 @@
 """Reading a models folder. The GGUFs are synthetic: tiny, with random weights."""
 
 import codecs
+import contextlib
+import os
 import random
 import shutil
 import textwrap
@@ -120,6 +122,8 @@ async def test_only_whole_models_are_offered(folder, catalog):
         (GOOD.replace("w.gguf", "huggingface://a/b"), ":3: parameters.model: Nothing is downloaded"),
         (GOOD + "\troles: {}", ":4: This is not valid YAML"),
         ("name: good", "parameters.model: This key is required"),
+        (GOOD.replace("name: ", "name:\xa0"), "Line 1 has a no-break space"),
+        (GOOD.replace("good", '"\\ud800"'), ":1: name: Write the character itself"),
         ("just words", "Expected lines of `key: value`"),
         ("", "This file is empty"),
     ],
@@ -139,6 +143,12 @@ async def test_a_fault_costs_one_model_and_says_where(folder, catalog, content, 
     with pytest.raises(NotFound) as caught:
         await catalog.find("good")
     assert error in caught.value.message
+
+
+async def test_a_file_name_that_is_not_text_is_left_out(folder, catalog):
+    with contextlib.suppress(OSError):  # macOS allows no such name
+        shutil.copy(folder / "w.gguf", folder / os.fsdecode(b"gr\xf6\xdfe.gguf"))
+    assert await listed(catalog) == ["w"]
 
 
 async def test_a_list_gives_several_models_and_a_name_means_one(folder, catalog):

@@ -20,6 +20,10 @@ def listing(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: (file.name.casefold(), file.name))
 
 
+def has_text_name(file: Path) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in file.name)
+
+
 def is_definition(file: Path) -> bool:
     return file.suffix.lower() in (".yaml", ".yml") and file.name not in _OWN_CONFIG
 

@@ -37,6 +37,10 @@ class Survey:
 
     async def take(self, listing: Sequence[Path], earlier: Mapping[Path, list[str]]) -> None:
         """`earlier` has the names that each YAML file gave when it could last be read."""
+        # No reply could spell these names, so that one of them would break every listing.
+        odd = [file for file in listing if not files.has_text_name(file)]
+        self.errors += [f"{str(file)!a}: Give this file a name in UTF-8." for file in odd]
+        listing = [file for file in listing if file not in odd]
         for file in filter(files.is_definition, listing):
             try:
                 for translation in await asyncio.to_thread(list, _translations(file)):
