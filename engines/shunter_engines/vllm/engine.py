@@ -55,8 +55,8 @@ class VllmEngine(TokenEngine):
     ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
         if request.adapter is not None and request.adapter not in self._adapters:
             raise NotFound(f"This model has no adapter '{request.adapter}'.")
-        sampling, adjusted = sampling_arguments(request.sampling)
         grammar = request.grammar and as_lark(request.grammar)
+        sampling, adjusted = sampling_arguments(request.sampling, has_grammar=bool(grammar))
         started, reason = False, None
         with self._core.translating():
             settings = SamplingParams(

@@ -14,7 +14,9 @@ NAMES = {
 _HIGHEST_TEMPERATURE = 2.0
 
 
-def sampling_arguments(sampling: Sampling) -> tuple[dict[str, Any], tuple[str, ...]]:
+def sampling_arguments(
+    sampling: Sampling, *, has_grammar: bool = False
+) -> tuple[dict[str, Any], tuple[str, ...]]:
     """Arguments for `SamplingParams`, and the names of the fields that had to be adjusted."""
     given = ((theirs, getattr(sampling, ours)) for ours, theirs in NAMES.items())
     arguments = {name: value for name, value in given if value is not None}
@@ -26,6 +28,9 @@ def sampling_arguments(sampling: Sampling) -> tuple[dict[str, Any], tuple[str, .
         arguments["min_tokens"] = min(sampling.min_tokens, sampling.max_tokens)
     if sampling.top_p == 0:  # vLLM refuses it; elsewhere it keeps just the likeliest token
         arguments |= {"top_p": 1.0, "top_k": 1}
+    adjusted: dict[str, Any] = {}
     if (sampling.temperature or 0) > _HIGHEST_TEMPERATURE:
-        return arguments | {"temperature": _HIGHEST_TEMPERATURE}, ("temperature",)
-    return arguments, ()
+        adjusted["temperature"] = _HIGHEST_TEMPERATURE
+    if sampling.ignore_eos and has_grammar:  # vLLM would go on in free text
+        adjusted["ignore_eos"] = False
+    return arguments | adjusted, tuple(adjusted)

@@ -36,7 +36,6 @@ HOLDERS = {
     "self._llm": "vllm.v1.engine.async_llm.AsyncLLM",
     "AsyncLLM": "vllm.v1.engine.async_llm.AsyncLLM",
     "llm.model_config": "vllm.config.ModelConfig",
-    "config.model_config": "vllm.config.ModelConfig",
     "model": "vllm.config.ModelConfig",
     "renderer": "vllm.renderers.base.BaseRenderer",
     "ImageMediaIO()": "vllm.multimodal.media.ImageMediaIO",
