@@ -3,7 +3,9 @@
 import codecs
 from collections.abc import Iterable
 
-from shunter import InvalidRequest, Sampling, Tokenizer
+from msgspec.structs import replace
+
+from shunter import InvalidRequest, Logprob, Sampling, Tokenizer
 
 
 class Decoder:
@@ -29,6 +31,11 @@ class Decoder:
             piece = self._gap * self._after_special + self._tokenizer.spelling(token)
         self._after_special = special
         return self._decode(piece)
+
+    def shown(self, token: int, logprob: Logprob) -> Logprob:
+        """Without its spelling if the token adds no text, so that the entries spell the reply."""
+        adds_text = token not in self._silent and (self._spells or self._tokenizer.piece(token))
+        return logprob if adds_text else replace(logprob, token=b"")
 
 
 def spell(tokenizer: Tokenizer, tokens: Iterable[int]) -> str:

@@ -27,7 +27,8 @@ class Transcript:
         self.tokens += output.ids
         self.generated += len(output.ids)
         text = "".join(map(self._decoder.text, output.ids))
-        return [TextDelta(text=text, token_ids=output.ids, logprobs=output.logprobs)]
+        logprobs = tuple(map(self._decoder.shown, output.ids, output.logprobs))
+        return [TextDelta(text=text, token_ids=output.ids, logprobs=logprobs)]
 
     def finish(self, finish: Finish) -> list[Event]:
         return [finish]
@@ -57,7 +58,7 @@ class SplitTranscript(Transcript):
             if self._budget and reader.thinking:
                 self._budget -= 1
             text = self._signs.of_token.get(token) or self._decoder.text(token)
-            logprobs = output.logprobs[index : index + 1]
+            logprobs = tuple(map(self._decoder.shown, [token], output.logprobs[index : index + 1]))
             self._splitter.feed("" if token in self._stops else text, (token,), logprobs)
             self.ended = token in self._ends and token not in self._tokenizer.end_ids
             self.overthought = self._budget == 0 and reader.thinking and token not in self._stops
