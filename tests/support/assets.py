@@ -16,6 +16,7 @@ from filelock import FileLock
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("SHUNTER_TEST_CACHE") or ROOT / ".cache/tests")
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
@@ -26,6 +27,10 @@ def small_gguf(tag=None):
     """SmolLM2-135M-Instruct, converted to Q8_0, or to `tag`, by Shunter itself."""
     model, folder = (f"{SMALL_MODEL}:{tag}", f"small-{tag}") if tag else (SMALL_MODEL, "small")
     return _converted(model, folder)
+
+
+def large_gguf():
+    return _converted(LARGE_MODEL, "large")
 
 
 def embedder_gguf():
