@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint test-reference test-vllm
+.PHONY: run test lint fields test-reference test-vllm
 
 run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fields: .venv/.dev ## Write docs/fields.md from the code
+	$(BIN)/python -m tests.support.field_table
 
 test-reference: .venv/.reference ## Against torch and transformers
 	$(BIN)/pytest -m reference $(ARGS)

@@ -53,6 +53,8 @@ def read_tools(body: Fields) -> tuple[Tool, ...]:
 
 
 def read_function(function: Fields) -> Tool:
+    if function.peek("strict") is False:
+        function.take("strict", bool)
     return Tool(
         name=function.require("name", str),
         description=function.take("description", str),

@@ -36,6 +36,8 @@ class Call(Struct, frozen=True, kw_only=True):
     best_of: int | None = None
     """More than `choices`: how many replies to make, of which the likeliest are kept."""
     beam_search: BeamSearch | None = None
+    strict_tools: bool = False
+    """The client counts on arguments that fit their schema."""
     template: str | None = None
     """A Go template, in place of the model's own."""
     raw: bool = False

@@ -35,6 +35,8 @@ class Admitted(NamedTuple):
     style: PromptStyle
     echo: str | None
     """What to put before the reply, where the engine is not asked for it."""
+    added_stops: bool
+    """Whether there are stop strings beside the model's own, which may end anything."""
 
     def emulates(self, need: str) -> bool:
         return self.fates.get(need) is Fate.EMULATED
@@ -59,9 +61,13 @@ def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admi
     fates = {need: decide(need, capabilities, by_dialect, call) for need in needs(whole, call)}
     if info.context and (whole.context or 0) > info.context:
         fates["context"] = Fate.IGNORED
+    if whole.prompt and "tokens" in capabilities and whole.thinking and whole.thinking.enabled:
+        # No reasoning is told apart in the reply to a raw prompt.
+        fates |= {need: Fate.IGNORED for need in fates if need.startswith("thinking")}
     # A server's own stops would also cut a call's arguments, or leave their tokens in the logprobs.
     can_line_up = whole.logprobs is not None and "tokenize" in capabilities  # and still count
-    if "stop" in fates and (whole.tools or can_line_up):
+    added_stops = not set(whole.sampling.stop) <= set(info.defaults.stop)
+    if added_stops and (whole.tools or can_line_up):
         fates["stop"] = Fate.EMULATED
     if refused := next((need for need in fates if fates[need] is Fate.REFUSED), None):
         raise _refusal(refused, call, entry)
@@ -75,7 +81,7 @@ def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admi
         if fate is not Fate.NATIVE and need not in by_dialect:
             request = without(request, need)
     echo = _last_input(asked) if "text_echo" in fates else None
-    return Admitted(request, whole, fates, capabilities, style, echo)
+    return Admitted(request, whole, fates, capabilities, style, echo, added_stops)
 
 
 def client_name(need: str, call: Call) -> str:
@@ -103,6 +109,9 @@ def _last_input(request: ChatRequest) -> str:
 
 def _resolve(request: ChatRequest, entry: Entry, info: ModelInfo) -> ChatRequest:
     truncate = entry.config.overflow == "truncate" if request.truncate is None else request.truncate
+    never_reasons = "tokens" in info.capabilities and "thinking" not in info.capabilities
+    if never_reasons and request.thinking and not request.thinking.enabled:
+        request = request if entry.shaping.chat_template else without(request, "thinking")
     return replace(
         request,
         sampling=layered(request.sampling, entry.config.defaults, info.defaults),

@@ -41,12 +41,13 @@ async def begin(engine: Engine, admitted: Admitted) -> Begun:
         request = replace(request, sampling=replace(request.sampling, max_tokens=1))
     truncate = admitted.emulates("truncate")
     engine = remote.wrap(engine, admitted.capabilities, admitted.style)
-    if request.thinking and request.thinking.enabled:
+    if admitted.added_stops and request.thinking and request.thinking.enabled:
         request = without(request, "stop")
     start, events = await _fit(engine, request, truncate=truncate)
     if not request.sampling.stop:
         return Begun(start, events, stops)
-    if request.prompt or not ("thinking" in admitted.capabilities or admitted.style.dialect):
+    may_reason = "thinking" in admitted.capabilities or admitted.style.dialect
+    if not (may_reason and request.messages and admitted.added_stops):
         return Begun(start, events, ())
     opening = await _up_to_output(events)
     match opening[-1:]:

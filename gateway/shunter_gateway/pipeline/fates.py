@@ -17,7 +17,7 @@ _EMULATED: dict[str, Set[str]] = {
 # Passing over one of these changes a reply's flavour, but breaks no caller's code.
 _HINTS = (SAMPLING - {"logit_bias", "min_tokens", "ignore_eos", "stop_token_ids"}) | {
     *("thinking", "reasoning_history", "template_variables"),
-    *("name", "context", "add_special_tokens"),
+    *("name", "context", "add_special_tokens", "strict_tools"),
 }
 
 
@@ -32,7 +32,7 @@ def decide(need: str, capabilities: Set[str], by_dialect: Set[str], call: Call) 
     """`by_dialect` is what can be done with the engine's plain text."""
     if need in by_dialect:
         return Fate.EMULATED
-    if need in capabilities:
+    if need in capabilities or (need == "strict_tools" and "grammar" in capabilities):
         return Fate.NATIVE
     if need in _EMULATED and _EMULATED[need] <= capabilities:
         return Fate.EMULATED

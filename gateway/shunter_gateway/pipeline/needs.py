@@ -66,9 +66,9 @@ def without(request: ChatRequest, need: str) -> ChatRequest:
             return replace(request, messages=tool_history_as_text(request.messages))
         case "name":
             return replace(request, messages=tuple(replace(m, name=None) for m in request.messages))
-        case "reasoning_history":
+        case "reasoning_history" | "images":
             messages = tuple(
-                replace(m, parts=tuple(part for part in m.parts if not isinstance(part, Reasoning)))
+                replace(m, parts=tuple(p for p in m.parts if _PARTS.get(type(p)) != need))
                 for m in request.messages
             )
             return replace(request, messages=messages)
@@ -87,6 +87,7 @@ def _of_call(call: Call) -> Iterator[str]:
         "best_of": call.best_of,
         "beam_search": call.beam_search,
         "template": call.template,
+        "strict_tools": call.strict_tools,
     }
     return (name for name, value in wanted.items() if value)
 

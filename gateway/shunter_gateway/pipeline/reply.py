@@ -19,6 +19,7 @@ from shunter import (
 from shunter_gateway.pipeline.admission import Admitted
 from shunter_gateway.pipeline.beginning import Events, begin, rest_of
 from shunter_gateway.pipeline.meter import Delta, Meter, tokens_in
+from shunter_gateway.pipeline.needs import without
 from shunter_gateway.pipeline.stops import StopFilter
 
 
@@ -73,7 +74,7 @@ async def reply(engine: Engine, admitted: Admitted) -> Events:
 
 
 async def _transcript(engine: Engine, request: ChatRequest, answer: str) -> tuple[int, ...]:
-    tokens = (await engine.tokenize(request)).tokens
+    tokens = (await engine.tokenize(without(request, "images"))).tokens  # they would not come back
     if answer:
         plain = RawPrompt(content=answer, plain_spans=((0, len(answer)),), add_special_tokens=False)
         tokens += (await engine.tokenize(ChatRequest(prompt=plain))).tokens

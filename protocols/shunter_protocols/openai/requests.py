@@ -18,6 +18,7 @@ from shunter_protocols.wire import Fields
 
 _MOST_CHOICES = 128
 _WIDEST_BEAM = 16
+_STRICT = "tools.function.strict"
 _SYNONYMS = {"max_completion_tokens": "max_tokens", "repetition_penalty": "repeat_penalty"}
 _FIELD_NAMES = {
     "images": "image_url",
@@ -27,6 +28,7 @@ _FIELD_NAMES = {
     "name": "messages.name",
     "beam_search": "use_beam_search",
     "prompt_logprobs": "echo",
+    "strict_tools": _STRICT,
 }
 # Fields with no place in `ChatRequest` whose loss would break the caller's code. An engine may
 # still claim them.
@@ -106,6 +108,7 @@ def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping
         "echo": body.take("echo", bool),
         "extra": {key: v for key, v in body.take_rest().items() if v != _NO_EFFECT.get(key)},
     }
+    untaken = body.untaken()
     return Call(
         model=model,
         requests=tuple(replace(request, **shared) for request in requests),
@@ -113,7 +116,8 @@ def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping
         best_of=candidates if candidates > choices and not beams else None,
         beam_search=beams,
         stream=stream,
-        ignored=body.untaken(),
+        strict_tools=_STRICT in untaken,
+        ignored=tuple(name for name in untaken if name != _STRICT),
         essential=_ESSENTIAL,
         field_names={**names, **synonyms, **format_names},
     )

@@ -1,9 +1,20 @@
 """Stops, limits, usage, choices and truncation, supplied for an engine that has none."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from shunter import ModelInfo, ReasoningDelta, Sampling
+from shunter.testing import ScriptedEngine
+from shunter_gateway.config import ModelConfig, Setting
+from shunter_gateway.models.entries import Resolver
+from shunter_gateway.pipeline.admission import admit
+from shunter_gateway.pipeline.reply import reply
+from shunter_gateway.plugins import Registry
+from shunter_protocols import openai
+from shunter_protocols.reply import fold
+from tests.support.gateway import PUPPET
 from tests.support.routes import Route, on_chat_routes, on_every_route
 
 
@@ -32,6 +43,21 @@ def test_a_servers_own_stops_do_not_end_its_reasoning(puppets, route, switch, th
     script = [{"reason": thought}, "fine HALT more"]
     answer = route.ask(puppets, "able", sampling={"stop": ["HALT"]}, script=script, **switch)
     assert (answer.reasoning, answer.text) == (thought, "fine ")
+
+
+async def test_a_models_own_stops_cost_no_second_request():
+    engine = ScriptedEngine([ReasoningDelta(text="hm"), "ok"])
+    info = ModelInfo(capabilities=frozenset({"stop", "thinking"}), defaults=Sampling(stop=("<e>",)))
+    entry = Resolver(Registry(), Path()).resolve(
+        "m", ModelConfig(engine=PUPPET), Setting("m"), Path()
+    )
+    for fields, requests in (({}, 1), ({"stop": "x"}, 2)):
+        call = openai.ChatCompletion(json.dumps({"messages": _history(0)} | fields).encode()).call
+        engine.requests.clear()
+        events = [
+            event async for event in reply(engine, admit(call.requests[0], call, entry, info))
+        ]
+        assert (fold(events).text, len(engine.requests)) == ("ok", requests)
 
 
 def test_a_server_gets_no_stops_that_could_cut_a_call(puppets):

@@ -1,0 +1,47 @@
+"""docs/fields.md is current, complete and true."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from shunter_gateway import capabilities
+from shunter_gateway.pipeline.fates import Fate
+from tests.support.field_table import ENGINES, PAGE, admitted, fate, page
+from tests.support.fields import SAMPLES
+
+FULL, PLAIN = ENGINES["llamacpp"]
+
+
+def test_the_page_is_current():
+    assert PAGE.read_text() == page(), "Run `make fields`."
+
+
+def test_every_capability_that_a_request_can_need_has_a_row():
+    needed = set()
+    for sample in SAMPLES.values():
+        needed |= admitted(sample, *FULL).fates.keys()
+    not_fields = {"tokens", "grammar", "adapter", "embed", "rerank", "tokenize"}
+    assert capabilities.KNOWN - needed == not_fields
+
+
+def test_every_field_that_llama_cpp_honours_is_shown_at_work():
+    proved = {
+        label
+        for file in Path(__file__).parent.glob("test_*.py")
+        for test in runpy.run_path(str(file)).values()
+        for label in getattr(test, "proves", ())
+    }
+    honoured = (Fate.NATIVE, Fate.EMULATED)
+    assert proved == {label for label in SAMPLES if fate(SAMPLES[label], *FULL) in honoured}
+
+
+@pytest.mark.parametrize(
+    "label", [label for label in SAMPLES if fate(SAMPLES[label], *PLAIN) in ("refused", "ignored")]
+)
+def test_the_server_refuses_and_ignores_what_the_table_says(smollm, label):
+    path, body = sample = SAMPLES[label]
+    limit = {"options": {"num_predict": 1}} if path.startswith("/api/") else {"max_tokens": 1}
+    response = smollm.post(path, model="tiny", **body | limit)
+    expected = (400, False) if fate(sample, *PLAIN) is Fate.REFUSED else (200, True)
+    assert (response.status_code, "x-shunter-ignored" in response.headers) == expected
