@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint fields test-reference test-vllm
+.PHONY: run test lint fields test-large test-reference test-vllm
 
 run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.dev
 
 fields: .venv/.dev ## Write docs/fields.md from the code
 	$(BIN)/python -m tests.support.field_table
+
+test-large: .venv/.dev ## On SmolLM2-1.7B, which is downloaded and converted first
+	$(BIN)/pytest -m large $(ARGS)
 
 test-reference: .venv/.reference ## Against torch and transformers
 	$(BIN)/pytest -m reference $(ARGS)
