@@ -37,7 +37,8 @@ def tighten(schema: Schema, *, lenient: bool = False) -> Schema:
     for node in nodes if lenient else ():
         if _LOOKS_AROUND.search(str(node.get("pattern"))):
             del node["pattern"]
-    # A model adds keys of its own wherever it may. But one object's parts may be spread out.
+    # A model adds keys of its own wherever it may. But one object's parts may be spread out,
+    # and closing the members of a `oneOf` would hide where they overlap.
     if not any(map(_is_combined, nodes)):
         for node in nodes:
             match node:
@@ -50,7 +51,7 @@ def tighten(schema: Schema, *, lenient: bool = False) -> Schema:
 
 def _is_combined(node: Schema) -> bool:
     combiners = _COMBINERS & node.keys()
-    if isinstance(parts := node.get("allOf"), list) and len(parts) > 1:
+    if "oneOf" in node or (isinstance(parts := node.get("allOf"), list) and len(parts) > 1):
         return True
     return len(combiners) > 1 or bool(combiners and _OBJECT_KEYWORDS & node.keys())
 

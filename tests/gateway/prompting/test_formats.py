@@ -110,6 +110,7 @@ async def test_a_format_allows_its_own_texts_and_no_others(kind, spec, good, bad
         ("json", {"type": "array", "uniqueItems": True}, "uniqueItems"),
         ("json", {"$ref": "#/$defs/Missing"}, "Missing"),
         ("json", {"$ref": "#"}, "no value fits"),
+        ("json", {"oneOf": [*SPREAD_OUT["allOf"], {"properties": {"c": {}}}]}, "oneOf"),
         ("json", {"not": {}}, "Unsatisfiable"),
         ("json", {"type": "string", "minLength": 3, "maxLength": 2}, "minLength"),
         ("json", {"properties": [], "required": 3}, "object"),

@@ -1,5 +1,6 @@
 """Tools and reasoning on every real chat template, with synthetic vocabularies and replies."""
 
+import contextlib
 import json
 import re
 
@@ -17,11 +18,16 @@ from shunter import (
     ToolChoice,
     ToolResult,
 )
+from shunter_engines.llamacpp.binding import Model
+from shunter_engines.llamacpp.grammar import GrammarCompiler
+from shunter_engines.llamacpp.tokenizer import GgufTokenizer
 from shunter_gateway import dialects
 from shunter_gateway.capabilities import PromptStyle, with_prompting
 from shunter_gateway.dialects.plan import Plan, Stage
 from shunter_gateway.prompting.grammar import grammar_for
+from shunter_gateway.prompting.template import ChatTemplate
 from shunter_gateway.prompting.transcript import SplitTranscript
+from tests.support.assets import llama_cpp_source
 from tests.support.prompts import (
     Speaker,
     events_of,
@@ -226,3 +232,41 @@ def test_llamas_built_in_tools_end_their_message_and_not_the_turn():
 def test_capabilities_follow_the_engine_the_template_and_the_style(name, declared, style, expected):
     found = with_prompting(frozenset(declared), real_templates()[name], PromptStyle(**style))
     assert found & {"tools", "tool_choice", "thinking"} == expected
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "name", "line"),
+    [
+        (
+            "gemma-4",
+            "google-gemma-4-31B-it",
+            '<|channel>thought\nhmm<channel|><|tool_call>call:forecast{city:<|"|>Å "b"<|"|>,'
+            "days:[1,2]}<tool_call|><|tool_response>",
+        ),
+        (
+            "qwen35",
+            "Qwen3.5-4B",
+            'hmm\n</think>\n\n<tool_call>\n<function=forecast>\n<parameter=city>\nÅ "b"\n'
+            "</parameter>\n<parameter=days>\n[1, 2]\n</parameter>\n</function>\n"
+            "</tool_call><|im_end|>",
+        ),
+    ],
+)
+def test_a_call_in_a_real_vocabularys_own_tokens(vocabulary, name, line):
+    model = Model(llama_cpp_source() / f"models/ggml-vocab-{vocabulary}.gguf", vocab_only=True)
+    with contextlib.closing(model):
+        tokenizer = GgufTokenizer(model, real_templates()[name])
+        template = ChatTemplate(tokenizer, name)
+        request = ChatRequest(messages=(ASK,), tools=(TOOL,), thinking=Thinking(enabled=True))
+        plan = Plan(template.signs.dialect, request, template.render(request).stage, True)
+        grammar = grammar_for(plan, template.signs, tokenizer.end_ids)
+        matcher = GrammarCompiler(tokenizer).compile(grammar.source)
+        tokens = tokenizer.encode(line, control=True)
+        for token in tokens:
+            assert matcher.allowed()[token], tokenizer.spelling(token)
+            matcher.accept(token)
+        transcript = SplitTranscript(tokenizer, plan, template.signs, tokenizer.end_ids)
+        events = transcript.take(Tokens(ids=tuple(tokens)))
+    reply = fold([None, *events, *transcript.finish(Finish(reason="stop"))])
+    assert (reply.reasoning, reply.text, reply.finish.reason) == ("hmm", "", "tool_calls")
+    assert json.loads(reply.calls[0][1]) == {"city": 'Å "b"', "days": [1, 2]}
