@@ -95,11 +95,15 @@ def test_the_scripted_engine_needs_no_pytest(shunter, tmp_path):
     assert "No module named 'pytest'" in done.stderr
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_with_the_extra_it_serves_a_gguf(source, wheel, tmp_path):
-    url = wheel.as_uri() if source == "wheel" else repository(tmp_path / "repository")
-    shunter = install(tmp_path / "env", f"shunter[llamacpp] @ {url}", *without_compiling(tmp_path))
+def test_with_the_extra_it_serves_a_gguf_from_a_wheel_and_from_git(wheel, tmp_path):
     config = {"models": {"small": {"model": str(small_gguf()), "context": 256}}}
-    with serving(tmp_path, config, command=shunter, env=OUTSIDE_THE_CLONE) as gateway:
-        question = "What is the capital of France?"
-        assert "Paris" in gateway.say("small", question, temperature=0, max_tokens=12)
+    # The second install keeps the first's dependencies, which take most of the time.
+    again = ("--force-reinstall", "--no-deps")
+    for url, flags in [
+        (wheel.as_uri(), without_compiling(tmp_path)),
+        (repository(tmp_path / "git"), again),
+    ]:
+        shunter = install(tmp_path / "env", f"shunter[llamacpp] @ {url}", *flags)
+        with serving(tmp_path, config, command=shunter, env=OUTSIDE_THE_CLONE) as gateway:
+            question = "What is the capital of France?"
+            assert "Paris" in gateway.say("small", question, temperature=0, max_tokens=12)

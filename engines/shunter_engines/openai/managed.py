@@ -66,10 +66,14 @@ class ManagedEngine(Engine):
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
         async with self._running() as engine:
+            if "embed" not in engine.info.capabilities:
+                raise Unsupported("The server that `command` starts has embeddings off.")
             return await engine.embed(request)
 
     async def rerank(self, request: RerankRequest) -> Scores:
         async with self._running() as engine:
+            if "rerank" not in engine.info.capabilities:
+                raise Unsupported("The server that `command` starts has reranking off.")
             return await engine.rerank(request)
 
     async def tokenize(self, request: ChatRequest) -> Tokenized:

@@ -15,7 +15,10 @@ from shunter import (
     NotFound,
     OutputFormat,
     RawPrompt,
+    ReasoningDelta,
     Sampling,
+    TextDelta,
+    Thinking,
     Tool,
     ToolCall,
     ToolChoice,
@@ -190,6 +193,20 @@ async def test_a_final_message_is_continued_where_the_template_allows(engine, ca
     assert (await run(engine, request)).text == " 6,"
     with pytest.raises(Unsupported, match="closes the last message"):
         await run(caller, request)
+
+
+async def test_thinking_is_split_off_and_can_be_switched_off(url):
+    """A synthetic template: it opens a think block, which SmolLM2 never closes."""
+    turns = "{{ range .Messages }}{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}"
+    ending = "{{ .Content }}\n{{ end }}{{ if .Think }}<think>{{ end }}"
+    create_in_ollama(url, "thinker", template=turns + ending)
+    async with loaded(PROVIDER, "thinker", url=url, context=CONTEXT) as engine:
+        on, off = [
+            await run(engine, ask(COUNT.content, thinking=thinking, temperature=0, max_tokens=4))
+            for thinking in (Thinking(enabled=True), Thinking(enabled=False))
+        ]
+    assert {type(event) for event in on.events[1:-1]} == {ReasoningDelta}
+    assert {type(event) for event in off.events[1:-1]} == {TextDelta}
 
 
 async def test_a_suffix_is_placed_by_the_template(url):

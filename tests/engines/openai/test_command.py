@@ -8,9 +8,9 @@ import msgspec
 import psutil
 import pytest
 
-from shunter import EngineFailure, RawPrompt, Tool, Unsupported
+from shunter import EngineFailure, RawPrompt, RerankRequest, Tool, Unsupported
 from shunter_engines.openai.provider import OpenAIProvider
-from tests.engines.remote.scripted import ask, loaded, run, spec_for
+from tests.engines.remote.scripted import ask, embed, loaded, run, spec_for
 from tests.support.upstreams import llama_server_command
 
 PROVIDER = OpenAIProvider()
@@ -60,6 +60,13 @@ async def test_the_life_of_a_real_server(tmp_path):
         assert (await run(engine, COUNT)).text == " 6"
         with pytest.raises(Unsupported, match="chat template"):
             await run(engine, ask(tools=(Tool(name="look"),)))
+        with pytest.raises(Unsupported, match="embeddings off"):
+            await embed(engine, "a")
+        with pytest.raises(Unsupported, match="reranking off"):
+            await engine.rerank(RerankRequest(query="a", documents=("b",)))
+        assert (
+            await engine.detokenize((await engine.tokenize(COUNT)).tokens) == COUNT.prompt.content
+        )
 
         events = engine.generate(ask(prompt=COUNT.prompt, ignore_eos=True))
         await anext(events)

@@ -111,6 +111,8 @@ async def test_each_sampling_setting_changes_the_reply(engine):
     assert await text(frequency_penalty=2) != greedy
     assert await text(logit_bias={19556: 100}) == "Hello" * 5
     assert await text(temperature=5, typical_p=0.01) != wild
+    assert await text(presence_penalty=2, logit_bias={28: -4}) != await text(logit_bias={28: -4})
+    assert await text(extra={"dry_multiplier": 50, "dry_allowed_length": 0}) != greedy
 
 
 async def test_the_end_of_a_reply_can_be_passed_over(engine):

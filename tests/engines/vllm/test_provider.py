@@ -4,7 +4,6 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import huggingface_hub
 import pytest
 from msgspec.structs import replace
 
@@ -199,7 +198,7 @@ def test_a_refusal_by_the_hub_is_explained(spec, monkeypatch, status, cause):
     with HTTPServer(("127.0.0.1", 0), Refuse) as hub:
         threading.Thread(target=hub.serve_forever, args=[0.01]).start()
         address = f"http://127.0.0.1:{hub.server_port}"
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
         try:
             with pytest.raises(EngineFailure, match=cause):
                 provider.prepare(spec("org/repo", download_dir="cache"), lambda progress: None)
