@@ -43,5 +43,5 @@ $(BIN)/python:
 	@touch $@ .venv/.run
 
 .venv/.reference: .venv/.dev
-	$(BIN)/pip install --quiet torch==2.13.0 transformers sentence-transformers
+	$(BIN)/pip install --quiet torch==2.13.0 transformers sentence-transformers sentencepiece
 	@touch $@
