@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -90,3 +92,13 @@ def test_a_faulty_pattern_is_named(fields, cause):
     form = CallForm(**{"opening": "<a>", "call": "$name $arguments", **fields})
     with pytest.raises(ValueError, match=cause):
         check(Dialect(name="faulty", calls=(form,)))
+
+
+def test_the_gateways_side_loads_neither_llguidance_nor_jinja():
+    script = (
+        "import sys, shunter_gateway.dialects.remote, shunter_gateway.capabilities as c;"
+        "c.with_prompting(frozenset({'tokens'}), '<think>', c.PromptStyle()); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "shunter_gateway.dialects.builtin" in loaded
+    assert not {"llguidance", "jinja2"} & set(loaded)
