@@ -29,6 +29,7 @@ RERANKER_FORMS = {
         "pooling": None,
     },
 }
+_NO_REPLACEMENTS = (1024).to_bytes(4, "little") + bytes(1025)
 _MEAN = {"pooling_mode_mean_tokens": True}
 
 
@@ -119,6 +120,7 @@ def _tokenizer(kind):
     if kind == "unigram":
         specials = ["<s>", "<pad>", "</s>", "<unk>"]
         tokenizer = Tokenizer(models.Unigram())
+        tokenizer.normalizer = normalizers.Precompiled(_NO_REPLACEMENTS)
         steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
         trainer, own = trainers.UnigramTrainer, {"unk_token": "<unk>"}

@@ -104,6 +104,14 @@ def test_a_refusal_comes_before_the_download(models, hub, file, changes, cause):
     assert not hub.weight_downloads
 
 
+@pytest.mark.parametrize("table", [None, "", "AAQAAA==", "é"])
+def test_unigram_needs_its_whole_table_of_replacements(models, table):
+    folder = write_encoder(models.home / "tiny", **ENCODER_FORMS["xlm_roberta"])
+    normalizer = {"type": "Precompiled", "precompiled_charsmap": table}
+    edit_json(folder / "tokenizer.json", normalizer=None if table is None else normalizer)
+    assert "normalizes" in models.refusal(folder)
+
+
 def test_a_reranker_without_its_head_is_refused(models):
     folder = write_encoder(models.home / "tiny")
     edit_json(folder / "config.json", architectures=["BertForSequenceClassification"])

@@ -110,7 +110,9 @@ def _unigram(tokenizer: _Tokenizer, lowercase: bool) -> Metadata | None:
                 pass
             case _:
                 return None
-    return fields if "add_space_prefix" in fields and not lowercase else None
+    # Without the table, llama.cpp would not take a tab or a line break for a space.
+    complete = fields.keys() >= {"precompiled_charsmap", "add_space_prefix"}
+    return fields if complete and not lowercase else None
 
 
 def _decoded(table: str) -> bytes | None:
