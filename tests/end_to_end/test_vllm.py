@@ -42,8 +42,10 @@ def on_vllm(model, options=None, **settings):
 
 
 def behind_vllm_serve(model, *arguments):
-    command = [str(BIN / "vllm"), "serve", model, "--host", "127.0.0.1", "--port", "{port}"]
-    options = {"command": [*command, "--enforce-eager", *arguments], "start_timeout": 800}
+    """By its module: the `vllm` command fails on this build, whose package has another name."""
+    command = [str(BIN / "python"), "-m", "vllm.entrypoints.launchers.api_server.entry"]
+    command += ["--model", model, "--host", "127.0.0.1", "--port", "{port}", "--enforce-eager"]
+    options = {"command": [*command, *arguments], "server": "vllm", "start_timeout": 800}
     return {"engine": "openai", "model": model, "options": options}
 
 
