@@ -47,3 +47,5 @@ class Dialect(Struct, frozen=True, kw_only=True):
     """Names that the template wants in its variable `builtin_tools` when they are declared."""
     instructions: str | None = None
     """System text for a template that does not list tools, with `$tools` and `$example`."""
+    result: str | None = None
+    """User text for a template that does not show tools' results, with `$name` and `$result`."""

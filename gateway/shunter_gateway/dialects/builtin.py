@@ -170,6 +170,8 @@ BUILT_IN = (
                 closing=" ]</tool_call>",
             ),
         ),
+        # It was not trained on results: in tags, it repeats the call or makes up the next result.
+        result="The result of $name is: $result\n\nWhat does this tell you?",
         reasoning=None,
     ),
     GENERIC,

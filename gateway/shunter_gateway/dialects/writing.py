@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shunter import CallForm, Dialect, Message, Text, Tool, ToolCall
+from shunter import CallForm, Dialect, Message, Part, Text, Tool, ToolCall, ToolResult
 from shunter_gateway.conversation import parse_arguments, tool_history_as_text
 from shunter_gateway.dialects.patterns import plain
 from shunter_gateway.dialects.plan import parameters
@@ -50,9 +50,17 @@ def with_instructions(
 
 
 def history_as_text(messages: Sequence[Message], dialect: Dialect) -> tuple[Message, ...]:
+    names = {p.id: p.name for m in messages for p in m.parts if isinstance(p, ToolCall)}
+
+    def told(part: Part) -> Part:
+        if not (dialect.result and isinstance(part, ToolResult)):
+            return part
+        name = names.get(part.call_id or "") or part.name or "the call"
+        return Text(text=_substitute(dialect.result, name=name, result=part.text))
+
     def written(message: Message) -> Message:
         if not (calls := [part for part in message.parts if isinstance(part, ToolCall)]):
-            return message
+            return replace(message, parts=tuple(map(told, message.parts)))
         others = [p for p in message.parts if not isinstance(p, ToolCall) and p != Text(text="")]
         return replace(message, parts=(*others, Text(text=write_calls(calls, dialect))))
 

@@ -78,6 +78,13 @@ async def test_a_dialect_is_written_into_the_prompt_and_read_from_the_text():
     assert (answered.role, engine.request.tools) == ("user", ())
 
 
+async def test_a_dialect_may_word_results_its_own_way():
+    engine, past = Talker(""), say("assistant", "", ToolCall(id="1", name="wait", arguments="{}"))
+    result = Message(role="tool", parts=(ToolResult(text="$name", call_id="1"),))
+    await ask(engine, say("user", "Hi"), past, result, dialect="smollm2")
+    assert engine.request.messages[-1].text.startswith("The result of wait is: $name\n")
+
+
 @pytest.mark.parametrize(("parallel", "count"), [(None, 2), (False, 1)])
 async def test_parallel_calls_can_be_forbidden(parallel, count):
     reply = await ask(Talker(CALL * 2), tools=TOOLS, parallel_tool_calls=parallel)
