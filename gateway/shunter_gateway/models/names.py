@@ -29,8 +29,10 @@ def of_file(path: Path) -> str:
 
 def from_argument(argument: str) -> tuple[str, ModelConfig]:
     """Name a model that was given on the command line: a file by its stem, others as typed."""
-    path = Path(os.path.expanduser(argument))  # noqa: PTH111 (Path's raises on ~typo)
-    if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
-        return argument, ModelConfig(model=argument)
-    path = Path(os.path.normpath(path.absolute()))
-    return of_file(path), ModelConfig(model=str(path), aliases=(argument,))
+    untagged, colon, tag = argument.rpartition(":")
+    for given, ending in ((argument, ""), (untagged, colon + tag)):
+        expanded = os.path.expanduser(given)  # noqa: PTH111 (Path's raises on ~typo)
+        if os.path.exists(expanded):  # noqa: PTH110 (Path's raises on a name that is too long)
+            path = Path(os.path.normpath(Path(expanded).absolute()))
+            return of_file(path) + ending, ModelConfig(model=f"{path}{ending}", aliases=(argument,))
+    return argument, ModelConfig(model=argument)

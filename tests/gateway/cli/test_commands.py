@@ -109,3 +109,13 @@ def test_check_reports_each_faulty_model_at_its_line(tmp_path):
     assert "shunter.yaml:5: models.lost.model: " in result.stderr
     assert "shunter.yaml:7: models.odd.engine: nowhere:Engine failed to load" in result.stderr
     assert not (tmp_path / "home").exists()
+
+
+def test_a_folder_pulled_with_a_tag_is_served_from_anywhere(tmp_path):
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/x-Q8_0.gguf").symlink_to(small_gguf())
+    assert run_shunter(tmp_path, "pull", "./weights:Q8_0").returncode == 0
+    (tmp_path / "elsewhere").mkdir()
+    with serving(tmp_path / "elsewhere", env={"SHUNTER_HOME": str(tmp_path / "home")}) as gateway:
+        assert [model.id for model in gateway.openai.models.list()] == ["weights:Q8_0"]
+        assert gateway.say("weights:Q8_0", max_tokens=1)
