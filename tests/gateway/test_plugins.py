@@ -3,7 +3,7 @@ import pytest
 from tests.support.gateway import run_shunter, serving
 
 ENGINE = """
-from shunter import Engine, Finish, Start, TextDelta
+from shunter import Engine, Finish, Provider, Start, TextDelta
 
 class Parrot(Engine):
     async def generate(self, request):
@@ -19,16 +19,22 @@ class Garbled(Engine):
     async def generate(self, request):
         yield Start()
         yield Finish(reason="done")
+
+class Moa(Provider):
+    def unavailable(self, *_):
+        import vanished
+
+    suits = describe = load = unavailable
 """
 
 
 @pytest.fixture
 def installed(tmp_path):
-    """A package with one good entry point and two that fail, as pip would leave it."""
+    """A package with one good entry point and three that fail, as pip would leave it."""
     site = tmp_path / "site"
     (site / "birds-1.2.dist-info").mkdir(parents=True)
     (site / "birds-1.2.dist-info/METADATA").write_text("Name: birds\nVersion: 1.2\n")
-    entries = ["parrot = birds:Parrot", "dodo = dodo", "llamacpp = birds:Parrot"]
+    entries = ["parrot = birds:Parrot", "dodo = dodo", "moa = birds:Moa", "llamacpp = birds:Parrot"]
     (site / "birds-1.2.dist-info/entry_points.txt").write_text("\n".join(["[shunter]", *entries]))
     (site / "birds.py").write_text(ENGINE)
     (site / "dodo.py").write_text("import extinct")
@@ -37,9 +43,12 @@ def installed(tmp_path):
 
 def test_a_plugin_that_fails_to_import_costs_only_its_own_models(tmp_path, installed):
     models = {"polly": {"engine": "parrot"}, "gone": {"engine": "dodo"}}
+    models |= {"late": {"engine": "moa"}, "automatic": {"model": "org/repo"}}
     with serving(tmp_path, {"models": models}, env=installed) as gateway:
         assert gateway.say("polly", "Pieces of eight", stop=" eight") == "Pieces of"
         assert "No module named 'extinct'" in gateway.chat("gone").text
+        assert "No module named 'vanished'" in gateway.chat("late").text
+        assert "automatic runs on llamacpp" in gateway.log
 
 
 def test_engines_lists_packages_options_capabilities_and_faults(tmp_path, installed):
@@ -49,6 +58,7 @@ def test_engines_lists_packages_options_capabilities_and_faults(tmp_path, instal
     assert listed["parrot"].startswith("parrot (birds 1.2) status available")
     assert all(word in listed["llamacpp"] for word in ("(shunter ", "kv_type", "top_k"))
     assert "No module named 'extinct'" in listed["dodo"]
+    assert "unavailable: ModuleNotFoundError: No module named 'vanished'" in listed["moa"]
 
 
 def test_an_engine_in_a_file_beside_the_config(tmp_path):

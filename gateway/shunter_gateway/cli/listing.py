@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from shunter_gateway import capabilities
+from shunter_gateway.hosting.loading import why_unavailable
 from shunter_gateway.plugins import Registry
 
 
@@ -15,7 +16,7 @@ def print_engines() -> None:
     registry = Registry()
     for name, plugin in registry.plugins.items():
         provider = plugin.provider
-        reason = provider.unavailable()
+        reason = why_unavailable(provider)
         print(f"{name} ({plugin.package})")
         _print_row("status", f"unavailable: {reason}" if reason else "available")
         _print_row("options", _option_names(provider.Options))

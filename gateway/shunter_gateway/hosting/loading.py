@@ -19,8 +19,16 @@ async def load_engine(provider: Provider, spec: ModelSpec, style: PromptStyle) -
     return engine
 
 
+def why_unavailable(provider: Provider) -> str | None:
+    """A plugin that fails even to say so costs only its own models."""
+    try:
+        return provider.unavailable()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
 def require_available(provider: Provider) -> None:
-    if reason := provider.unavailable():
+    if reason := why_unavailable(provider):
         raise EngineFailure(reason)
 
 

@@ -1,6 +1,7 @@
 """A model's settings, with its engine chosen and its options checked."""
 
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from shunter import ModelSpec, NotFound, Sampling
+from shunter import Fit, ModelSpec, NotFound, Sampling
 from shunter_gateway import capabilities
 from shunter_gateway.config import ModelConfig, Setting
 from shunter_gateway.hosting.host import Host
@@ -21,6 +22,7 @@ from shunter_gateway.shaping import Shaping
 from shunter_gateway.spelling import suggest
 
 EVERY_MODEL = "*"
+_log = logging.getLogger("shunter.plugins")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Resolver:
             except NotFound as error:
                 raise setting["engine"].error(error.message) from None
         plugins = self.registry.plugins.values()
-        bids = [(fit, plugin) for plugin in plugins if (fit := plugin.provider.suits(model, base))]
+        bids = [(fit, plugin) for plugin in plugins if (fit := _bid(plugin, model, base))]
         if not bids:
             raise setting["model"].error(
                 f"No engine recognises {model!r}. Give a GGUF file, a folder of safetensors or a "
@@ -128,6 +130,14 @@ def layered(*layers: Sampling) -> Sampling:
     }
     values["stop"] = tuple(dict.fromkeys(stop for layer in layers for stop in layer.stop if stop))
     return Sampling(**values)
+
+
+def _bid(plugin: Plugin, model: str, base: Path) -> Fit | None:
+    try:
+        return plugin.provider.suits(model, base)
+    except Exception as error:  # every plugin is asked, so a faulty one would cost every model
+        _log.warning("The engine %r is passed over for %r: %r", plugin.name, model, error)
+        return None
 
 
 def _check_capabilities(config: ModelConfig, setting: Setting) -> None:
