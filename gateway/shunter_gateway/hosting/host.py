@@ -27,7 +27,7 @@ from shunter_gateway.hosting.loading import load_engine, require_available
 from shunter_gateway.hosting.process import Worker
 from shunter_gateway.plugins import Plugin
 
-_CLOSING_SECONDS = 3
+_CLOSING_SECONDS = 6
 _EVENTS: Decoder[Event] = Decoder(Event)
 
 

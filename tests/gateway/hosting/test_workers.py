@@ -93,3 +93,25 @@ def test_another_interpreter_must_have_the_same_shunter(tmp_path):
 def test_a_reply_longer_than_the_window_arrives_whole(puppets):
     pieces = [f"{n} " for n in range(2000)]
     assert puppets.say("plain", script=pieces) == "".join(pieces)
+
+
+SLOW_TO_STOP = """
+import http.server, pathlib, signal, sys, time
+def stop(*_):
+    time.sleep(3.2)
+    pathlib.Path("stopped").touch()
+    sys.exit()
+signal.signal(signal.SIGTERM, stop)
+address = ("127.0.0.1", int(sys.argv[1]))
+http.server.HTTPServer(address, http.server.SimpleHTTPRequestHandler).serve_forever()
+"""
+
+
+def test_a_started_server_gets_its_time_to_stop_before_the_worker_is_killed(tmp_path):
+    options = {"command": [sys.executable, "-c", SLOW_TO_STOP, "{port}"]}
+    with serving(
+        tmp_path, {"models": {"own": {"engine": "openai", "options": options}}}
+    ) as gateway:
+        assert gateway.ollama.generate("own").done_reason == "load"
+        gateway.ollama.generate("own", keep_alive=0)
+        assert (tmp_path / "stopped").exists()
