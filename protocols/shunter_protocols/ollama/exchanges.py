@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from shunter import Echo, Event, Finish, Logprob, ReasoningDelta, ShunterError, TextDelta, ToolCall
 from shunter_protocols.exchange import Exchange, Json, Stamp
@@ -31,7 +32,7 @@ class _Generation(Exchange):
             reason = "unload" if self.call.keep_alive == 0 else "load"
             return self._object(model, stamp) | {"done": True, "done_reason": reason}
         reply = replies[0]
-        body = self._object(model, stamp, reply.text, reply.reasoning, reply.tool_calls)
+        body = self._object(model, stamp, reply.text, reply.reasoning, _calls(reply))
         return body | _logprobs(reply.logprobs) | _summary(reply.finish, stamp)
 
     def piece(self, model: str, choice: int, event: Event, stamp: Stamp) -> bytes:
@@ -46,7 +47,7 @@ class _Generation(Exchange):
         self._held.append(event)
         if not isinstance(event, Finish):
             return b""
-        calls = fold(self._held).tool_calls
+        calls = _calls(fold(self._held))
         before = _line(self._object(model, stamp, calls=calls)) if calls else b""
         return before + _line(self._object(model, stamp) | _summary(event, stamp))
 
@@ -67,9 +68,10 @@ class _Generation(Exchange):
         others: Json = {"thinking": thinking} if thinking else {}
         for call in calls:
             try:
-                arguments = msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
+                arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
             except msgspec.DecodeError:
-                text += call.arguments  # this API cannot carry half a call, and nothing is lost
+                # This API cannot carry half a call, so it goes as text.
+                text += f'{{"name": {dump(call.name).decode()}, "arguments": {call.arguments}'
                 continue
             whole = others.setdefault("tool_calls", [])
             function = {"index": len(whole), "name": call.name, "arguments": arguments}
@@ -94,6 +96,13 @@ class Generate(_Generation):
 
     def _content(self, text: str, others: Json) -> Json:
         return {"response": text, **others}
+
+
+def _calls(reply: Reply) -> list[ToolCall]:
+    """No arguments stand for an empty object, unless the token limit came before them."""
+    cut = reply.tool_calls[-1:] if reply.finish.reason == "length" else ()
+    whole = reply.tool_calls[: len(reply.tool_calls) - len(cut)]
+    return [*(replace(call, arguments=call.arguments or "{}") for call in whole), *cut]
 
 
 def _logprobs(logprobs: Sequence[Logprob]) -> Json:
