@@ -47,6 +47,9 @@ class Envelope:
             if output.kind != "json":
                 message = f"This engine cannot offer tools beside an output {output.kind}."
                 raise Unsupported(message, field="output_format")
+            if plain.logprobs is not None:  # they would be the envelope's, and not the answer's
+                message = "This engine gives no `logprobs` with both tools and an output format."
+                raise Unsupported(message, field="logprobs")
             place = f"#/anyOf/{len(choices)}/properties/answer"
             choices.append(_object(answer=rebased(output.spec or {"type": "object"}, place)))
         instructions = _TOOLS if plan.forced else _TOOLS + _OR_ANSWER

@@ -123,6 +123,8 @@ async def test_an_output_format_does_not_shut_out_tools():
     assert (await ask(Talker('{"name": "wait", "arguments": {}}'), **fields)).calls
     with pytest.raises(Unsupported, match="regex"):
         await ask(Talker(""), tools=TOOLS, output_format=OutputFormat(kind="regex", spec="a"))
+    with pytest.raises(Unsupported, match="logprobs"):
+        await ask(Talker('{"answer": [1]}'), logprobs=0, **fields)
 
 
 async def test_thinking_that_cannot_be_switched_off_is_reported():
