@@ -2,13 +2,13 @@
 
 import base64
 import binascii
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from shunter import Message, Sampling, Tool, ToolCall
+from shunter import Message, Sampling, Tool, ToolCall, ToolChoice
 from shunter_protocols.wire import Fields
 
 _SAMPLING_TYPES = {field.name: field.type for field in msgspec.structs.fields(Sampling)}
@@ -60,6 +60,23 @@ def read_function(function: Fields) -> Tool:
         description=function.take("description", str),
         parameters=function.take("parameters", dict[str, Any]),
     )
+
+
+def read_tool_choice(body: Fields, tools: Sequence[Tool]) -> ToolChoice | None:
+    declared = [tool.name for tool in tools]
+    key = "tool_choice" if body.peek("function_call") is None else "function_call"
+    if isinstance(body.peek(key), dict):
+        choice = body.child(key)
+        if key == "tool_choice":
+            choice.take("type", Literal["function"])
+            choice = choice.child("function")
+        if (name := choice.require("name", str)) not in declared:
+            raise body.invalid(key, f"names {name!r}, which is not in `tools`")
+        return ToolChoice(mode="required", name=name)
+    mode = body.take(key, Literal["none", "auto", "required"])
+    if mode == "required" and not declared:
+        raise body.invalid(key, "requires a call, but there are no `tools`")
+    return ToolChoice(mode=mode) if mode else None
 
 
 def read_arguments(function: Fields) -> str:

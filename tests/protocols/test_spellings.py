@@ -87,6 +87,35 @@ def test_functions_are_tools_that_are_called_one_at_a_time():
     assert (request.tools[0].name, request.parallel_tool_calls) == ("f", False)
 
 
+@on_both_apis
+def test_a_call_can_be_forced_and_kept_single(route):
+    tool = {"type": "function", "function": {"name": "f"}}
+    [request] = decode(route, tools=[tool], tool_choice=tool, parallel_tool_calls=False).requests
+    assert request.tool_choice == ToolChoice(mode="required", name="f")
+    assert (request.parallel_tool_calls, request.extra) == (False, {})
+
+
+@pytest.mark.parametrize(
+    "misshapen",
+    [
+        {"type": "json_schema", "schema": SCHEMA},
+        {"type": "json_schema", "json_schema": SCHEMA},
+        {"type": "json_object", "json_schema": {"schema": SCHEMA}},
+        {"json_schema": {"schema": SCHEMA}},
+        {"schema": SCHEMA},
+    ],
+)
+def test_a_schema_in_the_wrong_place_is_not_passed_over(misshapen):
+    with pytest.raises(InvalidRequest, match="response_format"):
+        decode(response_format=misshapen)
+
+
+def test_a_bare_template_is_raw_only_if_nothing_would_be_lost():
+    call = decode(ollama.Generate, template="{{ .Prompt }}", system="Be brief.")
+    assert (call.raw, call.template) == (False, "{{ .Prompt }}")
+    assert call.requests[0].messages[0].text == "Be brief."
+
+
 def test_best_of_is_raised_to_n():
     assert [decode(n=3, best_of=count).best_of for count in (2, 3, 4)] == [None, None, 4]
     assert decode(n=3, best_of=2, use_beam_search=True).beam_search.width == 3

@@ -24,6 +24,7 @@ from shunter_protocols.decoding import (
     read_arguments,
     read_logprobs,
     read_sampling,
+    read_tool_choice,
     read_tools,
 )
 from shunter_protocols.exchange import Call
@@ -50,9 +51,13 @@ def read_chat(body: Fields) -> Call:
     messages = [_read_message(each, index) for index, each in enumerate(body.children("messages"))]
     if len(messages) > 1 and messages[-1] == _EMPTY_REPLY:
         messages.pop()
+    tools = read_tools(body)
+    choice = read_tool_choice(body, tools)
     request = ChatRequest(
         messages=tuple(messages),
-        tools=read_tools(body),
+        tools=tools,
+        tool_choice=choice if tools else None,
+        parallel_tool_calls=body.take("parallel_tool_calls", bool) if tools else None,
         # Ollama goes on from a last message that is the assistant's.
         continue_final_message=(bool(messages) and can_continue(messages[-1])) or None,
     )
@@ -66,8 +71,8 @@ def read_generate(body: Fields) -> Call:
     images = _read_images(body)
     context = body.take("context", tuple[_Count, ...], ())
     raw = body.take("raw", bool)
-    if template and _BARE_PROMPT.fullmatch(template) and not context:  # Tabby's way to say `raw`
-        raw, template = True, None
+    if template and _BARE_PROMPT.fullmatch(template) and not (context or system or images):
+        raw, template = True, None  # Tabby's way to say `raw`
     if raw or suffix:
         given = {"system": system, "images": images, "context": context}
         if key := next(filter(given.get, given), None):

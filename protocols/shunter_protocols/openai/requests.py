@@ -138,10 +138,15 @@ def _read_prompts(body: Fields) -> Sequence[str | tuple[int, ...]]:
 def _response_format(body: Fields) -> OutputFormat | None:
     fields = body.child("response_format")
     kind = fields.take("type", Literal["text", "json_object", "json_schema"], "text")
+    if kind != "json_schema" and fields.peek("json_schema"):
+        raise fields.invalid("type", 'must be "json_schema" if there is a `json_schema`')
     if kind == "text":
+        if fields.peek("schema"):
+            raise fields.invalid("type", 'must be "json_object" if there is a `schema`')
         return None
-    if kind == "json_schema":
-        fields = fields.child("json_schema")
-        fields.take("name", str)
-        fields.take("strict", bool)  # a schema is always held to
-    return OutputFormat(kind="json", spec=fields.take("schema", dict[str, Any]))
+    if kind == "json_object":
+        return OutputFormat(kind="json", spec=fields.take("schema", dict[str, Any]))
+    fields = fields.child("json_schema")
+    fields.take("name", str)
+    fields.take("strict", bool)  # a schema is always held to
+    return OutputFormat(kind="json", spec=fields.require("schema", dict[str, Any]))
