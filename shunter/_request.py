@@ -106,6 +106,10 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     """An earlier `Finish.tokens`, to go before the prompt. Empty only asks for a new one."""
     adapter: str | None = None
     """The name of one of the model's LoRA adapters."""
+    cache_salt: str | None = None
+    """Requests share cached work, and what is learnt from replies, only if theirs are equal."""
+    prediction: str | None = None
+    """What much of the reply is expected to be. It may change the speed, and nothing else."""
     context: int | None = None
     """A window for this request, smaller than the model's."""
     truncate: bool | None = None

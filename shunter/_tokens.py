@@ -58,6 +58,8 @@ class TokenRequest(Struct, frozen=True, kw_only=True):
     prompt_logprobs: bool = False
     """Send an `Echo` with a log probability for each token of the prompt."""
     adapter: str | None = None
+    cache_salt: str | None = None
+    prediction: tuple[int, ...] = ()
     extra: dict[str, Any] = {}
 
 

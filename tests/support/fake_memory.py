@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from shunter_engines.llamacpp.cache import PrefixCache
+from shunter_engines.llamacpp.admission import Sequence
 from shunter_engines.llamacpp.cells import boundary_before, is_image, positions_in
-from shunter_engines.llamacpp.scheduler import SCORED_PER_STEP, Scheduler, Sequence
+from shunter_engines.llamacpp.prefixes.cache import PrefixCache
+from shunter_engines.llamacpp.scheduler import EXTRA_OUTPUTS, Scheduler
 
 
 @dataclass(eq=False)
 class Cell:
     token: int
     position: int
-    adapter: str | None
+    scope: tuple
 
 
 class FakeMemory:
@@ -30,13 +31,13 @@ class FakeMemory:
     def tokens(self, slot):
         return [cell.token for cell in self.cells[slot]]
 
-    def decode(self, run, adapter):
+    def decode(self, run, scope):
         assert run.tokens
         assert run.start == positions_in(self.tokens(run.slot))
-        assert all(cell.adapter == adapter for cell in self.cells[run.slot])
+        assert all(cell.scope == scope for cell in self.cells[run.slot])
         step = not is_image(run.tokens[0])  # as under M-RoPE, an image's cells share a position
         for index, token in enumerate(run.tokens):
-            self.cells[run.slot].append(Cell(token, run.start + index * step, adapter))
+            self.cells[run.slot].append(Cell(token, run.start + index * step, scope))
         self.states[run.slot] += tuple(run.tokens)
 
     def trim(self, slot, position):
@@ -72,10 +73,18 @@ def next_token(tokens):
 
 
 class Simulation:
-    def __init__(self, *, slots=4, cells=1000, batch=64, chunk=16, trimmable=True):
-        self.memory = FakeMemory(slots, trimmable)
-        self.cache = PrefixCache(self.memory, slots=slots, cells=cells, trimmable=trimmable)
-        self.scheduler = Scheduler(self.cache, batch=batch, chunk=chunk)
+    def __init__(self, *, slots=4, leaves=0, cells=1000, batch=64, chunk=16, trimmable=True):
+        self.memory = FakeMemory(leaves or slots, trimmable)
+        self.cache = PrefixCache(
+            self.memory, slots=leaves or slots, cells=cells, trimmable=trimmable
+        )
+        self.scheduler = Scheduler(
+            self.cache, slots=slots, batch=batch, chunk=chunk, recurrent=not trimmable
+        )
+        self.decoded = 0
+        self.guess = lambda request, most: []
+        self.forced = lambda request: 0
+        """How many tokens follow a sampled one with no logits."""
         self._batch = batch
 
     def add(self, prompt, reply=1, **fields):
@@ -90,37 +99,48 @@ class Simulation:
         return request
 
     def step(self):
-        for request, cached in self.scheduler.admit():
-            request.cached = request.cached if request.admissions else cached
+        for request in self.scheduler.admit():
+            if not request.admissions:
+                request.cached = len(self.scheduler.running[request].tokens)
             request.admissions += 1
             request.scored = 0
         plan = self.scheduler.plan()
+        if room := self.scheduler.room_for_drafts(plan) // len(plan):
+            drafts = {request: draft for request in plan if (draft := self.guess(request, room))}
+            self.scheduler.add_drafts(plan, drafts)
         self._check_plan(plan)
         for request, run in plan.items():
-            self.memory.decode(run, request.adapter)
+            self.memory.decode(run, request.scope)
+            self.decoded += len(run.tokens)
+        assert self.memory.used <= self.cache.cells
+        for request, run in plan.items():
+            self._use(request, run, self.memory.tokens(run.slot))
         self.scheduler.commit(plan)
         self.check()
-        for request, run in plan.items():
-            seen = self.memory.tokens(run.slot)
-            assert seen == request.tokens[: len(seen)]
-            assert boundary_before(request.tokens, len(seen)) == len(seen)
-            if request.scoring:
-                request.scored += run.outputs
-                assert request.scored == len(seen)
-                request.scoring = len(seen) < len(request.tokens) - 1
-                continue
-            assert run.outputs == (seen == request.tokens)
-            if run.outputs:
-                request.tokens.append(next_token(seen))
-                request.left -= 1
-                if not request.left:
-                    self.scheduler.remove(request)
+        for request in plan:
+            if not request.left:
+                self.scheduler.remove(request)
         return plan
+
+    def _use(self, request, run, seen):
+        known = len(request.tokens)
+        assert seen[:known] == request.tokens[: len(seen)]
+        assert boundary_before(request.tokens, len(seen)) == len(seen)
+        if request.scoring:
+            request.scored += run.outputs
+            assert request.scored == len(seen)
+            request.scoring = len(seen) < known - 1
+            return
+        assert run.outputs == max(0, len(seen) - known + 1)
+        while request.left and request.tokens == seen[: len(request.tokens)]:
+            for _ in range(min(1 + self.forced(request), request.left)):
+                request.tokens.append(next_token(request.tokens))
+                request.left -= 1
 
     def _check_plan(self, plan):
         tokens = [token for run in plan.values() for token in run.tokens]
         assert len({request.adapter for request in plan}) == 1
-        assert sum(run.outputs for run in plan.values()) <= len(self.cache.slots) + SCORED_PER_STEP
+        assert sum(run.outputs for run in plan.values()) <= len(self.cache.slots) + EXTRA_OUTPUTS
         if any(map(is_image, tokens)):
             assert len(plan) == 1 and all(map(is_image, tokens))
         else:

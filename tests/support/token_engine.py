@@ -23,7 +23,7 @@ class Reply:
 def spec_of(path, context=None, adapters=None, **options):
     return ModelSpec(
         model=str(path),
-        options=Options(**{"threads": 1, **options}),
+        options=Options(**{"threads": 1, "disk_cache_gib": 0, **options}),
         context=context,
         adapters={name: str(file) for name, file in (adapters or {}).items()},
         config_dir=path.parent,

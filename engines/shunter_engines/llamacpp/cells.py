@@ -4,6 +4,8 @@ The first is made from the image's hash, so prompts part there unless their imag
 The rest say only whether they take a position: under M-RoPE, most cells of an image do not.
 """
 
+import itertools
+import operator
 from collections.abc import Sequence
 
 _SAME_POSITION, _NEXT_POSITION = _CONTINUATIONS = (-1, -2)
@@ -35,3 +37,8 @@ def boundary_after(cells: Sequence[int], index: int) -> int:
     while index < len(cells) and cells[index] in _CONTINUATIONS:
         index += 1
     return index
+
+
+def common_length(one: Sequence[int], other: Sequence[int]) -> int:
+    differences = itertools.compress(itertools.count(), map(operator.ne, one, other))
+    return next(differences, min(len(one), len(other)))

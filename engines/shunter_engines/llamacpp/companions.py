@@ -1,7 +1,10 @@
-"""The files that go with a model's weights: its projector for images, and its LoRA adapters."""
+"""The files that go with a model's weights: a projector for images, adapters, a draft model."""
 
+import hashlib
 import os
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from shunter import EngineFailure, ModelSpec
 from shunter_engines.llamacpp import weights
@@ -25,8 +28,22 @@ def adapters(spec: ModelSpec) -> dict[str, Path]:
     return {name: _adapter(name, _resolve(spec, path)) for name, path in spec.adapters.items()}
 
 
+def draft_spec(spec: ModelSpec) -> ModelSpec | None:
+    if not (model := (spec.options.draft_model or "").strip()):
+        return None
+    digest = hashlib.sha256(ascii(model).encode()).hexdigest()[:12]
+    return replace(spec, model=model, folder=spec.folder / f"draft-{digest}")
+
+
+def draft_files(spec: ModelSpec) -> tuple[Path, ...] | None:
+    """`None` if there is a draft model that is still to be prepared."""
+    draft = draft_spec(spec)
+    return weights.locate(draft) if draft else ()
+
+
 def files(spec: ModelSpec) -> list[Path]:
-    return [*filter(None, [projector(spec)]), *adapters(spec).values()]
+    own = [*filter(None, [projector(spec)]), *adapters(spec).values()]
+    return [*own, *(draft_files(spec) or ())]
 
 
 def _adapter(name: str, path: Path) -> Path:

@@ -44,6 +44,16 @@ class Constraints:
             logits[self._biased] += self._bias
         return tokens, logits[tokens]
 
+    def only_choice(self) -> int | None:
+        """The next token, if no other may come."""
+        if self._allowed is None:
+            self._allowed = self._next_allowed()
+        return int(self._allowed.argmax()) if np.count_nonzero(self._allowed) == 1 else None
+
+    def fitting(self, tokens: list[int]) -> int:
+        """How many of these tokens the grammar would take next."""
+        return self._matcher.fitting(tokens) if self._matcher else len(tokens)
+
     def accept(self, token: int) -> None:
         self._allowed = None
         self._tokens_owed -= 1

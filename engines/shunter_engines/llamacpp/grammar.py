@@ -36,6 +36,9 @@ class Matcher:
         self._check("followed")
         return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
 
+    def fitting(self, tokens: list[int]) -> int:
+        return self._matcher.validate_tokens(tokens)
+
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
         self._check("followed")

@@ -7,18 +7,22 @@ from msgspec.structs import replace
 
 from shunter import (
     ContextOverflow,
+    Echo,
+    Finish,
     InvalidRequest,
     Logprob,
     NotFound,
     Sampling,
+    ShunterError,
     TokenRequest,
+    Tokens,
     Unsupported,
 )
+from shunter_engines.llamacpp.admission import Sequence
 from shunter_engines.llamacpp.binding import Model, Sampler
 from shunter_engines.llamacpp.constraints import Constraints
 from shunter_engines.llamacpp.extras import read_extras
 from shunter_engines.llamacpp.grammar import GrammarCompiler
-from shunter_engines.llamacpp.scheduler import Sequence
 from shunter_engines.llamacpp.tokenizer import GgufTokenizer
 from shunter_engines.llamacpp.vision import Layout, Vision
 
@@ -31,15 +35,19 @@ class Job(Sequence):
     """Its state lasts through preemption."""
 
     sampling: Sampling
+    prompt_length: int
     tokens_left: int
     end_ids: frozenset[int]
     alternatives: int | None
     """How many go with each log probability, if those are wanted."""
+    prediction: tuple[int, ...] = ()
     images: Layout | None = None
     constraints: Constraints | None = None
     sampler: Sampler | None = None
     """A plain request's is made at its first admission."""
     echo: list[Logprob] = field(default_factory=list)
+    unsent: list[Echo | Tokens] = field(default_factory=list)
+    outcome: Finish | ShunterError | None = None
     started: bool = False
 
 
@@ -69,7 +77,9 @@ class JobBuilder:
 
     def build(self, request: TokenRequest) -> Job:
         self._check(request)
-        images = self.vision.lay_out(request.tokens, request.images) if request.images else None
+        images = None
+        if request.images:
+            images = self.vision.lay_out(request.tokens, request.images, request.cache_salt)
         tokens = images.cells.copy() if images else list(request.tokens)
         if (room := self._context - len(tokens)) < 1:
             raise ContextOverflow(
@@ -81,8 +91,11 @@ class JobBuilder:
         job = Job(
             tokens,
             adapter=request.adapter,
+            salt=request.cache_salt,
             scoring=request.prompt_logprobs,
             sampling=sampling,
+            prompt_length=len(tokens),
+            prediction=request.prediction,
             tokens_left=limit,
             end_ids=frozenset((*own_ends, *(sampling.stop_token_ids or ()))),
             alternatives=request.logprobs,
@@ -103,6 +116,7 @@ class JobBuilder:
         if request.images or self._vision:
             tokens = self.vision.text_of(tokens, request.images)
         self._check_ids(tokens, "prompt")
+        self._check_ids(request.prediction, "prediction")
         self._check_ids(sampling.logit_bias or (), "logit_bias")
         self._check_ids(sampling.stop_token_ids or (), "stop_token_ids")
         if request.adapter is not None and request.adapter not in self._model.adapters:

@@ -12,7 +12,7 @@ KvType = Literal["f16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"]
 
 class Options(Struct, frozen=True, kw_only=True):
     threads: Annotated[int, Meta(ge=1, le=512)] | None = None
-    slots: Annotated[int, Meta(ge=1, le=256)] = 8
+    slots: Annotated[int, Meta(ge=1, le=255)] = 8
     kv_tokens: Annotated[int, Meta(ge=16, le=2**31 - 1)] | None = None
     kv_type: KvType = "f16"
     flash_attention: bool | None = None
@@ -21,7 +21,12 @@ class Options(Struct, frozen=True, kw_only=True):
     batch: _BatchSize | None = None
     prefill_chunk: _BatchSize | None = None
     mmproj: str | bool | None = None
+    disk_cache_gib: Annotated[float, Meta(ge=0, le=2**20)] = 4
+    speculate: bool = True
+    draft_model: Annotated[str, Meta(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
         if self.kv_type.startswith("q") and self.flash_attention is False:
             raise ValueError("a quantized `kv_type` needs `flash_attention`")
+        if self.draft_model and not self.speculate:
+            raise ValueError("`draft_model` has no use with `speculate: false`")

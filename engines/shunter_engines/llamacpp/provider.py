@@ -22,7 +22,7 @@ from shunter_engines.llamacpp.sizing import choose_sizes
 
 _CAPABILITIES = frozenset(
     {
-        *("tokens", "grammar", "logprobs", "prompt_logprobs"),
+        *("tokens", "grammar", "logprobs", "prompt_logprobs", "cache_salt", "prediction"),
         *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "logit_bias"),
         *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
         *("max_tokens", "min_tokens", "ignore_eos", "stop_token_ids"),
@@ -71,7 +71,8 @@ class LlamaCppProvider(Provider):
         return await asyncio.to_thread(_describe, spec)
 
     def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
-        weights.prepare(spec, report, spec.options.threads or machine.usable_cores())
+        for each in filter(None, (spec, companions.draft_spec(spec))):
+            weights.prepare(each, report, spec.options.threads or machine.usable_cores())
 
     async def load(self, spec: ModelSpec) -> Engine | TokenEngine:
         info = await self.describe(spec)
@@ -97,7 +98,7 @@ def _local_fit(path: Path) -> Fit | None:
 
 def _describe(spec: ModelSpec) -> ModelInfo:
     files = weights.locate(spec)
-    if files is None:
+    if files is None or companions.draft_files(spec) is None:
         return ModelInfo(capabilities=_CAPABILITIES, prepared=False, context=spec.context)
     header = weights.read_header(files)
     metadata = dict(header.metadata)

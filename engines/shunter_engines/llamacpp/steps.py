@@ -1,110 +1,159 @@
 """The step loop: plan a batch, decode it once for all live requests, sample, emit."""
 
+import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable
-from queue import SimpleQueue
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
 
-from shunter import Echo, EngineFailure, Finish, Logprob, ShunterError, Start, Tokenizer, Tokens
+from shunter import Echo, EngineFailure, Finish, ShunterError, Start, Tokens
 from shunter_engines.llamacpp.binding import Context, Model, Projector, Sampler
-from shunter_engines.llamacpp.cache import PrefixCache
 from shunter_engines.llamacpp.cells import is_image
+from shunter_engines.llamacpp.drafts.drafter import Drafter
 from shunter_engines.llamacpp.jobs import Job
-from shunter_engines.llamacpp.logprobs import read_logprob
+from shunter_engines.llamacpp.prefixes.archive import Archive
+from shunter_engines.llamacpp.prefixes.cache import PrefixCache
+from shunter_engines.llamacpp.replies import ReplyWriter
 from shunter_engines.llamacpp.scheduler import Run, Scheduler
 
 _log = logging.getLogger("shunter.llamacpp")
+_IDLE_SECONDS = 1  # before prefixes are stored
+_STORING_SECONDS = 5  # at most, when the model is unloaded
 
 Output = Start | Echo | Tokens | Finish | ShunterError
+Inbox = SimpleQueue[Callable[[], object]]
+
+
+@dataclass(kw_only=True)
+class Parts:
+    model: Model
+    context: Context
+    cache: PrefixCache
+    scheduler: Scheduler[Job]
+    writer: ReplyWriter
+    projector: Projector | None
+    drafter: Drafter | None
+    archive: Archive | None
 
 
 class StepLoop:
-    """Owns the llama.cpp context, on a thread of its own. Any thread may call its methods."""
+    """Owns its parts, on a thread that runs what is put into `inbox` between two steps.
+
+    Any thread may call its methods.
+    """
 
     def __init__(
-        self,
-        model: Model,
-        tokenizer: Tokenizer,
-        projector: Projector | None,
-        context: Context,
-        cache: PrefixCache,
-        scheduler: Scheduler[Job],
-        deliver: Callable[[list[tuple[Job, Output]]], object],
+        self, parts: Parts, inbox: Inbox, deliver: Callable[[list[tuple[Job, Output]]], object]
     ) -> None:
-        self._model = model
-        self._tokenizer = tokenizer
-        self._projector = projector
-        self._context = context
-        self._cache = cache
-        self._scheduler = scheduler
+        self._parts = parts
+        self._scheduler = parts.scheduler
+        self._inbox = inbox
         self._deliver = deliver
         self._outbox: list[tuple[Job, Output]] = []
-        self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._open = True
         self._thread = threading.Thread(target=self._run, name="llama.cpp steps", daemon=True)
         self._thread.start()
 
     def submit(self, job: Job) -> None:
-        self._inbox.put(lambda: self._scheduler.add(job))
+        self._inbox.put(partial(self._scheduler.add, job))
 
     def cancel(self, job: Job) -> None:
         """Takes effect before the next step. A job that has ended is left alone."""
-        scheduler = self._scheduler
-        self._inbox.put(lambda: scheduler.remove(job) if job in scheduler.sequences else None)
+        self._inbox.put(lambda: job in self._scheduler.sequences and self._remove(job))
 
     def close(self) -> None:
-        self._inbox.put(None)
+        self._inbox.put(self._stop)
         self._thread.join()
 
     def _run(self) -> None:
-        while True:
-            while not (self._inbox.empty() and self._scheduler.sequences):
-                if (command := self._inbox.get()) is None:
-                    self._fail_all("The model was unloaded.")
-                    return
-                command()
-                del command  # it holds its job, and so maybe images, while the loop is idle
+        worked = False
+        while self._open:
             try:
-                self._step()
+                if not worked:
+                    self._await_command()
+                while not self._inbox.empty():
+                    self._inbox.get()()
+                worked = self._step()
             except Exception as error:
                 _log.exception("A step failed")
                 self._fail_all(f"Generation failed: {error}")
+                self._parts.cache.clear()  # a failed decode may have stored part of its batch
+            self._flush()
 
-    def _step(self) -> None:
-        for job, cached in self._scheduler.admit():
-            if not job.started:
-                self._start(job, cached)
+    def _await_command(self) -> None:
+        archive = self._parts.archive
+        if not archive or self._scheduler.running or not archive.unstored:
+            self._inbox.get()()
+        elif not self._run_command(within=_IDLE_SECONDS):
+            archive.store()
+
+    def _run_command(self, within: float) -> bool:
+        with contextlib.suppress(Empty):
+            self._inbox.get(timeout=within)()
+            return True
+        return False
+
+    def _stop(self) -> None:
+        self._open = False
+        self._fail_all("The model was unloaded.")
         self._flush()
-        plan = self._scheduler.plan()
+        if archive := self._parts.archive:
+            deadline = time.monotonic() + _STORING_SECONDS
+            while archive.unstored and time.monotonic() < deadline:
+                archive.store()
+                self._run_command(within=0.05)
+            archive.close()
+
+    def _step(self) -> bool:
+        """Returns false if there is nothing to do until a command comes."""
+        admitted = self._scheduler.admit()
+        for job in admitted:
+            self._look_on_disk(job)
+        self._flush()
+        if not (plan := self._scheduler.plan()):
+            return bool(admitted)  # a reply may have been forced whole, and so freed its slot
         job, run = next(iter(plan.items()))
-        self._context.use_adapter(job.adapter)
+        self._parts.context.use_adapter(job.adapter)
         if is_image(run.tokens[0]):
             self._read_image(job, run)
-        elif self._context.decode(list(plan.values())):
-            self._scheduler.commit(plan)
-            self._use_logits(plan)
         else:
-            # A sliding window has a small pool of its own, which the cache does not count.
-            self._scheduler.make_room()
-        self._flush()
+            self._decode(plan)
+        return True
 
-    def _start(self, job: Job, cached: int) -> None:
+    def _look_on_disk(self, job: Job) -> None:
+        archive, slot = self._parts.archive, self._scheduler.running[job]
+        ready = partial(self._start, job)
+        if archive and not job.scoring and archive.fetch(slot, job.tokens, ready):
+            self._scheduler.held.add(job)
+        else:
+            ready()
+
+    def _start(self, job: Job) -> None:
+        self._scheduler.held.discard(job)
+        if job.started:  # it resumes after preemption
+            return
         job.started = True
-        job.sampler = job.sampler or Sampler(self._model, job.sampling, job.tokens)
-        self._outbox.append((job, Start(cached_tokens=cached)))
-        if job.scoring:
-            first = job.tokens[0]
-            self._echo(
-                job, [Logprob(token=self._tokenizer.spelling(first), logprob=None, id=first)]
-            )
+        job.sampler = job.sampler or Sampler(self._parts.model, job.sampling, job.tokens)
+        self._outbox.append((job, Start(cached_tokens=len(self._scheduler.running[job].tokens))))
+        try:
+            self._parts.writer.begin(job)
+        except ShunterError as error:
+            job.outcome = error
+        if job.outcome:  # or else forced tokens wait, so that the first marks the prompt as read
+            self._send(job)
 
     def _read_image(self, job: Job, run: Run) -> None:
-        assert self._projector and job.images
+        assert self._parts.projector and job.images
         piece = job.images.pieces[run.tokens[0]]
         try:
-            stored = self._projector.decode(self._context, piece, run.slot, run.start)
+            stored = self._parts.projector.decode(self._parts.context, piece, run.slot, run.start)
         except EngineFailure as error:
             self._scheduler.forget(job)
-            self._end(job, error)
+            job.outcome = error
+            self._send(job)
             return
         if stored:
             self._scheduler.commit({job: run})
@@ -112,59 +161,53 @@ class StepLoop:
             self._scheduler.forget(job)
             self._scheduler.make_room()
 
-    def _use_logits(self, plan: dict[Job, Run]) -> None:
-        row = 0
+    def _decode(self, plan: dict[Job, Run]) -> None:
+        room = self._scheduler.room_for_drafts(plan) if self._parts.drafter else 0
+        drafter = self._parts.drafter if room else None
+        drafts = drafter.propose(plan, room) if drafter else {}
+        began = time.perf_counter()
+        self._scheduler.add_drafts(plan, drafts)
+        if not self._parts.context.decode(list(plan.values())):
+            # A sliding window has a small pool of its own, which the cache does not count.
+            self._scheduler.make_room()
+            return
+        sampled = self._use_logits(plan)
+        self._scheduler.commit(plan)
+        if drafter:  # a GPU has finished only once its logits are read
+            drafter.learn(plan, time.perf_counter() - began, sampled)
+        for job, run in plan.items():
+            if run.outputs:
+                self._send(job)
+
+    def _use_logits(self, plan: dict[Job, Run]) -> int:
+        row = sampled = 0
         for job, run in plan.items():
             try:
                 if job.scoring:
-                    self._score(job, run, row)
+                    self._parts.writer.score(job, run, row)
                 elif run.outputs:
-                    self._sample(job, row + len(run.tokens) - 1)
+                    sampled += self._parts.writer.write(job, run, row)
             except ShunterError as error:
-                self._end(job, error)
+                job.outcome = error
             row += len(run.tokens)
+        return sampled
 
-    def _score(self, job: Job, run: Run, first_row: int) -> None:
-        del job.echo[run.start + 1 :]  # after preemption it starts over
-        following = job.tokens[run.start + 1 : run.start + 1 + run.outputs]
-        self._echo(job, [self._logprob(job, *each) for each in enumerate(following, first_row)])
+    def _send(self, job: Job) -> None:
+        self._outbox += [(job, output) for output in job.unsent]
+        job.unsent.clear()
+        if job.outcome:
+            self._outbox.append((job, job.outcome))
+            self._remove(job)
 
-    def _echo(self, job: Job, logprobs: list[Logprob]) -> None:
-        job.echo += logprobs
-        if len(job.echo) == len(job.tokens):
-            self._outbox.append((job, Echo(logprobs=tuple(job.echo))))
-            job.scoring, job.echo = False, []
-
-    def _sample(self, job: Job, row: int) -> None:
-        assert job.sampler
-        if job.constraints:
-            token = job.sampler.sample_among(*job.constraints.narrow(self._context.logits(row)))
-        else:
-            token = job.sampler.sample(self._context, row)
-        job.tokens.append(token)
-        job.tokens_left -= 1
-        logprobs = () if job.alternatives is None else (self._logprob(job, row, token),)
-        self._outbox.append((job, Tokens(ids=(token,), logprobs=logprobs)))
-        if token in job.end_ids:
-            self._end(job, Finish(reason="stop"))
-        elif not job.tokens_left:
-            self._end(job, Finish(reason="length"))
-        elif job.constraints:
-            job.constraints.accept(token)
-
-    def _logprob(self, job: Job, row: int, token: int) -> Logprob:
-        logits = self._context.logits(row)
-        return read_logprob(self._tokenizer, logits, token, job.alternatives or 0)
-
-    def _end(self, job: Job, outcome: Finish | ShunterError) -> None:
-        self._outbox.append((job, outcome))
+    def _remove(self, job: Job) -> None:
         self._scheduler.remove(job)
+        if self._parts.drafter:
+            self._parts.drafter.forget(job)
 
     def _fail_all(self, message: str) -> None:
         for job in self._scheduler.sequences:
-            self._end(job, EngineFailure(message))
-        self._cache.clear()  # a failed decode may have stored part of its batch
-        self._flush()
+            job.outcome = EngineFailure(message)
+            self._send(job)
 
     def _flush(self) -> None:
         if self._outbox:

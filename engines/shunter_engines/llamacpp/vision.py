@@ -43,13 +43,13 @@ class Vision:
             )
         return tuple(token for token in tokens if token != self._marker)
 
-    def lay_out(self, tokens: Sequence[int], images: Sequence[Image]) -> Layout:
+    def lay_out(self, tokens: Sequence[int], images: Sequence[Image], salt: str | None) -> Layout:
         if (length := len(tokens) - len(images) + sum(map(self.size, images))) >= self._context:
             raise ContextOverflow(
                 f"A prompt of {length} tokens, images included, "
                 f"leaves no room in a context of {self._context}."
             )
-        whole = Layout([], {}, [self._layout(image) for image in images])
+        whole = Layout([], {}, [self._layout(image, salt) for image in images])
         parts = iter(whole.parts)
         for token in tokens:
             if token == self._marker:
@@ -62,8 +62,8 @@ class Vision:
             raise InvalidRequest("For this model, text must follow an image.", field="images")
         return whole
 
-    def _layout(self, image: Image) -> Layout:
-        digest = hashlib.sha256(image.data).digest()
+    def _layout(self, image: Image, salt: str | None) -> Layout:
+        digest = hashlib.sha256(ascii(salt).encode() + image.data).digest()
         if layout := self._in_use.get(digest):
             return layout
         layout = Layout([], {})

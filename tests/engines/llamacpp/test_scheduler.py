@@ -120,6 +120,13 @@ def prompt_after(base, rng, images):
     return prompt + rng.choices(range(3), k=rng.randint(1, 50))
 
 
+def partly_right_draft(request, most, rng):
+    tokens = list(request.tokens)
+    for _ in range(min(most, request.left - 1, rng.randrange(6))):
+        tokens.append(next_token(tokens) if rng.random() < 0.8 else 1001)
+    return tokens[len(request.tokens) :]
+
+
 @pytest.mark.parametrize("mixed", [False, True], ids=["text", "images, adapters and scores"])
 @pytest.mark.parametrize("trimmable", [True, False])
 @pytest.mark.parametrize("seed", range(60))
@@ -128,7 +135,11 @@ def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
     rng = random.Random(seed)
     slots, cells = rng.choice([1, 2, 3, 8]), rng.choice([20, 90, 150, 400])
     batch, chunk = slots + rng.choice([1, 10, 100]), rng.choice([1, 8, 64])
-    run = Simulation(slots=slots, cells=cells, batch=batch, chunk=chunk, trimmable=trimmable)
+    sizes = {"slots": slots, "leaves": slots + rng.choice([0, 4]), "cells": cells}
+    run = Simulation(**sizes, batch=batch, chunk=chunk, trimmable=trimmable)
+    if seed % 2:
+        run.guess = lambda request, most: partly_right_draft(request, most, rng)
+        run.forced = lambda request: rng.choice([0, 0, 0, 1, 12])
     requests, cancelled = {}, set()
     for _ in range(150):
         if rng.random() < 0.15:
@@ -139,7 +150,9 @@ def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
             reply = rng.randint(1, min(60, cells - len(prompt)))
             adapter = rng.choice([None, None, "a"]) if mixed else None
             scoring = mixed and rng.random() < 0.5 and not any(map(is_image, prompt))
-            requests[run.add(prompt, reply, adapter=adapter, scoring=scoring)] = (prompt, reply)
+            fields = {"adapter": adapter, "scoring": scoring, "salt": rng.choice([None, None, "s"])}
+            for _ in range(rng.choice([1, 1, 1, 3])):
+                requests[run.add(prompt, reply, **fields)] = (prompt, reply)
         if rng.random() < 0.04 and run.scheduler.sequences:
             cancelled.add(victim := rng.choice(run.scheduler.sequences))
             run.scheduler.remove(victim)
@@ -149,6 +162,8 @@ def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
     run.finish()
 
     assert not any(slot.busy for slot in run.cache.slots)
+    assert run.cache.free(cells)
+    assert run.memory.used == 0
     for request, (prompt, reply) in requests.items():
         expected = list(prompt)
         for _ in range(reply):

@@ -53,7 +53,7 @@ async def test_a_request_cancelled_while_it_waits_never_runs(model, batches):
 
 
 @pytest.mark.parametrize("kind", ["plain", "hybrid", "recurrent", "window"])
-@pytest.mark.parametrize(("size", "slots"), [(16, 256), (256, 8), (300, 1)])
+@pytest.mark.parametrize(("size", "slots"), [(16, 255), (256, 8), (300, 1)])
 async def test_a_pool_as_large_as_the_context_can_be_filled(tmp_path, kind, size, slots):
     path = tiny_gguf(tmp_path / "tiny.gguf", kind)
     lengths = [size - 1, 1, size // 2, size - 1]
@@ -66,7 +66,7 @@ async def test_a_pool_as_large_as_the_context_can_be_filled(tmp_path, kind, size
 @pytest.mark.parametrize("kind", ["plain", "hybrid", "recurrent", "window"])
 async def test_the_most_slots_run_together_whatever_the_batch(tmp_path, kind, batches):
     path = tiny_gguf(tmp_path / "tiny.gguf", kind)
-    async with loaded(path, slots=256, batch=1, prefill_chunk=65536) as engine:
+    async with loaded(path, slots=255, batch=1, prefill_chunk=65536) as engine:
         replies = await asyncio.gather(*(ask(engine, [5, n % 250], 12) for n in range(300)))
     assert {len(reply.tokens) for reply in replies} == {12}
     assert max(map(len, batches)) > 64

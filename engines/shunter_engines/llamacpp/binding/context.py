@@ -43,8 +43,9 @@ class Context:
         params.n_batch = max(batch, one_pass)
         params.n_ubatch = self.pass_size
         params.n_ctx = max(cells, params.n_batch)  # or llama.cpp would shrink the batch
-        params.n_seq_max = slots
-        params.n_outputs_max = slots + extra_outputs
+        self._scratch = slots  # one more sequence, through which cells are copied
+        params.n_seq_max = slots + 1
+        params.n_outputs_max = slots + 1 + extra_outputs
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = True
         params.swa_full = False
@@ -116,6 +117,37 @@ class Context:
             api.llama_state_seq_set_data_ext(self.pointer, state, len(state), slot, _PARTIAL_STATE)
         )
 
+    def copy_out(self, slot: int, start: int, end: int, state: object) -> bytearray | None:
+        """A slot's cells at these positions. A memory that cannot be trimmed has to start at 0,
+        and to end at the slot's end or where `state` was saved.
+        """
+        try:
+            if self._model.memory_can_be_trimmed:
+                api.llama_memory_seq_cp(self._memory, slot, self._scratch, start, end)
+            else:
+                self.share(slot, self._scratch)
+                restored = state is None or self.restore(self._scratch, state)
+                if not (restored and self.trim(self._scratch, end)):
+                    return None
+            data = bytearray(api.llama_state_seq_get_size(self.pointer, self._scratch))
+            size = api.llama_state_seq_get_data(self.pointer, _view(data), len(data), self._scratch)
+            return data if size == len(data) else None
+        finally:
+            self.trim(self._scratch, 0)
+
+    def copy_in(self, slot: int, data: bytearray) -> bool:
+        """Add what `copy_out` gave to a slot that ends where those cells start."""
+        if size := api.llama_state_seq_set_data(
+            self.pointer, _view(data), len(data), self._scratch
+        ):
+            self.share(self._scratch, slot)
+        self.trim(self._scratch, 0)
+        return bool(size)
+
     def close(self) -> None:
         api.llama_batch_free(self._batch)
         api.llama_free(self.pointer)
+
+
+def _view(data: bytearray) -> "ctypes.Array[ctypes.c_uint8]":
+    return (ctypes.c_uint8 * len(data)).from_buffer(data)

@@ -43,6 +43,11 @@ def has_gpu() -> bool:
     return bool(api.llama_supports_gpu_offload())
 
 
+def system_info() -> str:
+    """The backends and CPU instructions of this build."""
+    return str(api.llama_print_system_info().decode())
+
+
 def quantize(source: Path, target: Path, quantization: str, threads: int) -> None:
     params = api.llama_model_quantize_default_params()
     params.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{quantization}")

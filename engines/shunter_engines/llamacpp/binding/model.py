@@ -67,11 +67,13 @@ class Model:
     @property
     def memory_can_be_trimmed(self) -> bool:
         """False for recurrent states, which sum up the past, and windows, which forget it."""
-        return not (
-            api.llama_model_is_recurrent(self.pointer)
-            or api.llama_model_is_hybrid(self.pointer)
-            or api.llama_model_n_swa(self.pointer)
-        )
+        return not (self.is_recurrent or api.llama_model_n_swa(self.pointer))
+
+    @property
+    def is_recurrent(self) -> bool:
+        """In any of its layers."""
+        pointer = self.pointer
+        return bool(api.llama_model_is_recurrent(pointer) or api.llama_model_is_hybrid(pointer))
 
     def suppressed_tokens(self) -> list[int]:
         count = ctypes.c_int32()

@@ -1,12 +1,13 @@
 """What each slot of the KV pool holds, and how a new request gets the longest cached prefix."""
 
+import bisect
 import itertools
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from shunter_engines.llamacpp.cells import boundary_before, positions_in
+from shunter_engines.llamacpp.prefixes.tree import Tree
 
 _EVICTION_STEP = 256
 _WORTH_A_CHECKPOINT = 16
@@ -24,13 +25,20 @@ class Memory(Protocol):
     def restore(self, slot: int, state: object) -> bool: ...
 
 
+class Scope(NamedTuple):
+    """Prefixes are shared only within one."""
+
+    adapter: str | None = None
+    salt: str | None = None
+
+
 @dataclass(eq=False)
 class Slot:
     id: int
     tokens: list[int] = field(default_factory=list)
     position: int = 0
     """Of the next token. It lags behind the count of cells after an M-RoPE image."""
-    adapter: str | None = None
+    scope: Scope = field(default_factory=Scope)
     busy: bool = False
     last_used: int = 0
     prompt_length: int = 0
@@ -57,31 +65,34 @@ class PrefixCache:
     def __init__(self, memory: Memory, *, slots: int, cells: int, trimmable: bool) -> None:
         self.slots = [Slot(index) for index in range(slots)]
         self.cells = cells
-        self.used = 0
-        self._memory = memory
-        self._trimmable = trimmable
+        self.trimmable = trimmable
+        self.memory = memory
+        self._tree = Tree(slots)
         self._clock = itertools.count(1)
-        # For each pair of slots, how many leading cells they hold together.
-        self._shared = [[0] * slots for _ in range(slots)]
 
-    def match(self, tokens: Sequence[int], adapter: str | None) -> Match:
+    @property
+    def used(self) -> int:
+        return self._tree.cells
+
+    @property
+    def pinned(self) -> int:
+        """The cells that cannot be evicted."""
+        return self._tree.cells_of(self._busy())
+
+    def match(self, tokens: list[int], scope: Scope) -> Match:
         """Find the best slot to start from. The last token is left over, to give logits."""
-        wanted = tokens[:-1]
-        commons = {
-            slot: _common_length(slot.tokens, wanted) if slot.adapter == adapter else 0
-            for slot in self.slots
-        }
-        reusable = {slot: self._reusable(slot, common) for slot, common in commons.items()}
+        own = {slot.id for slot in self.slots if slot.scope == scope}
+        commons = self._tree.common_lengths(tokens[:-1], own)
+        reusable = {slot: self._reusable(slot, commons.get(slot.id, 0)) for slot in self.slots}
         best = max(self.slots, key=lambda s: (reusable[s], not s.busy, -len(s.tokens)))
-        return Match(best, reusable[best], max(commons.values()))
+        return Match(best, reusable[best], max(commons.values(), default=0))
 
     def cells_pinned_with(self, match: Match) -> int:
         """The cells that could not be evicted once `match` were claimed."""
-        busy = [slot for slot in self.slots if slot.busy]
-        overlap = max((self._overlap(match.slot, slot) for slot in busy), default=0)
-        return self._count_cells(busy) + max(0, match.reusable - overlap)
+        overlap = self._tree.shared_length(match.slot.id, self._busy())
+        return self.pinned + max(0, match.reusable - overlap)
 
-    def claim(self, match: Match, prompt: Sequence[int], adapter: str | None) -> Slot:
+    def claim(self, match: Match, prompt: Sequence[int], scope: Scope) -> Slot:
         """Take an idle slot, and fill it with the matched prefix."""
         source, length, prompt_length = match.slot, match.reusable, len(prompt)
         idle = [slot for slot in self.slots if not slot.busy]
@@ -93,84 +104,90 @@ class PrefixCache:
             slot = min(idle, key=lambda s: (bool(s.tokens), s.last_used))
         if slot is not source:
             self._copy(source, slot, length)
-        checkpoint = slot.checkpoints.get(length)
-        if checkpoint is not None and not self._memory.restore(slot.id, checkpoint):
-            length = 0
-        self._cut(slot, length)
-        slot.busy, slot.prompt_length, slot.adapter = True, prompt_length, adapter
-        if not self._trimmable:
+        self.go_back(slot, length, slot.checkpoints.get(length))
+        slot.busy, slot.prompt_length, slot.scope = True, prompt_length, scope
+        if not self.trimmable:
             near_end = boundary_before(prompt, max(0, prompt_length - _CHECKPOINT_MARGIN))
             marks = {match.common, near_end}
             slot.pauses = sorted(n for n in marks if n >= len(slot.tokens) + _WORTH_A_CHECKPOINT)
         return slot
 
+    def promise(self, slot: Slot, length: int) -> int:
+        """Have a slot that is still reading lend its first `length` tokens, or nearly as many."""
+        if self.trimmable:
+            return length
+        planned = max((pause for pause in slot.pauses if pause <= length), default=len(slot.tokens))
+        if length - planned < _WORTH_A_CHECKPOINT:
+            return planned
+        bisect.insort(slot.pauses, length)
+        return length
+
     def extend(self, slot: Slot, tokens: list[int]) -> None:
-        """Record tokens that have been decoded into `slot`."""
+        """Record tokens that have been put into `slot`."""
         slot.tokens += tokens
         slot.position += positions_in(tokens)
-        self.used += len(tokens)
-        if slot.pauses and slot.pauses[0] == len(slot.tokens):
+        self._tree.extend(slot.id, tokens)
+        if slot.pauses and slot.pauses[0] <= len(slot.tokens):
+            slot.pauses = [pause for pause in slot.pauses if pause > len(slot.tokens)]
             # States are large, so only two stay: the first, which is the most shared, and this.
             slot.checkpoints = dict(sorted(slot.checkpoints.items())[:1])
-            slot.checkpoints[slot.pauses.pop(0)] = self._memory.save(slot.id)
+            slot.checkpoints[len(slot.tokens)] = self.memory.save(slot.id)
+
+    def go_back(self, slot: Slot, length: int, state: object = None) -> None:
+        """Cut a slot to `length`, with any `state` saved there. If that fails, it is emptied."""
+        if state is not None and not self.memory.restore(slot.id, state):
+            length = 0
+        if length < len(slot.tokens):
+            slot.position = positions_in(slot.tokens[:length])
+        if not self.memory.trim(slot.id, slot.position):
+            length = slot.position = 0
+            self.memory.trim(slot.id, 0)  # removing everything cannot fail
+        if length < len(slot.tokens):
+            del slot.tokens[length:]
+            slot.checkpoints = {at: state for at, state in slot.checkpoints.items() if at <= length}
+            self._tree.cut(slot.id, length)
 
     def release(self, slot: Slot) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
 
+    def free(self, cells: int) -> bool:
+        """Evict until this many cells are free. False if busy slots leave too few."""
+        while self.used + cells > self.cells:
+            if not self.evict():
+                return False
+        return True
+
     def evict(self) -> bool:
-        """Shorten the idle slot that was used longest ago. False if all idle slots are empty."""
+        """Shorten the leaf that was used longest ago. False if all idle slots are empty."""
         idle = [slot for slot in self.slots if slot.tokens and not slot.busy]
         if idle:
             slot = min(idle, key=lambda s: s.last_used)
-            length = max(0, len(slot.tokens) - _EVICTION_STEP) if self._trimmable else 0
-            self._cut(slot, boundary_before(slot.tokens, length))
+            length = len(slot.tokens) - _EVICTION_STEP
+            others = {other.id for other in self.slots if other is not slot}
+            if not self.trimmable or length <= self._tree.shared_length(slot.id, others):
+                length = 0
+            self.go_back(slot, boundary_before(slot.tokens, length))
         return bool(idle)
 
     def clear(self, *slots: Slot) -> None:
         """Empty these slots, or all."""
         for slot in slots or self.slots:
-            self._cut(slot, 0)
+            self.go_back(slot, 0)
+
+    def _busy(self) -> set[int]:
+        return {slot.id for slot in self.slots if slot.busy}
 
     def _reusable(self, slot: Slot, common: int) -> int:
-        if self._trimmable or (common == len(slot.tokens) and not slot.busy):
+        if self.trimmable or (common == len(slot.tokens) and not slot.busy):
             return common
         return max((length for length in slot.checkpoints if length <= common), default=0)
 
     def _copy(self, source: Slot, target: Slot, length: int) -> None:
-        """The memory gets all of `source`, so `target` must be cut to `length` afterwards."""
-        self._cut(target, 0)
+        """The memory gets all of `source`, so `target` must go back to `length` afterwards."""
+        self.clear(target)
         if length:
-            self._memory.share(source.id, target.id)  # some memories abort on a partial copy
+            self.memory.share(source.id, target.id)  # some memories abort on a partial copy
+            self._tree.share(source.id, target.id, length)
             target.tokens = source.tokens[:length]
-            target.checkpoints = dict(source.checkpoints)
-            for other in self.slots:
-                self._set_shared(target, other, min(length, self._overlap(source, other)))
-
-    def _cut(self, slot: Slot, length: int) -> None:
-        slot.position = positions_in(slot.tokens[:length])
-        if not self._memory.trim(slot.id, slot.position):
-            length = slot.position = 0
-            self._memory.trim(slot.id, 0)  # removing everything cannot fail
-        del slot.tokens[length:]
-        slot.checkpoints = {at: state for at, state in slot.checkpoints.items() if at <= length}
-        for other in self.slots:
-            self._set_shared(slot, other, min(length, self._shared[slot.id][other.id]))
-        self.used = self._count_cells(slot for slot in self.slots if slot.tokens)
-
-    def _overlap(self, one: Slot, other: Slot) -> int:
-        return len(one.tokens) if one is other else self._shared[one.id][other.id]
-
-    def _set_shared(self, one: Slot, other: Slot, length: int) -> None:
-        self._shared[one.id][other.id] = self._shared[other.id][one.id] = length
-
-    def _count_cells(self, slots: Iterable[Slot]) -> int:
-        cells, counted = 0, list[int]()
-        for slot in slots:
-            cells += len(slot.tokens) - max((self._shared[slot.id][i] for i in counted), default=0)
-            counted.append(slot.id)
-        return cells
-
-
-def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    differences = itertools.compress(itertools.count(), map(operator.ne, one, other))
-    return next(differences, min(len(one), len(other)))
+            target.position = positions_in(target.tokens)
+            target.checkpoints = {at: s for at, s in source.checkpoints.items() if at <= length}

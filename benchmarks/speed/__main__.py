@@ -1,0 +1,97 @@
+"""python -m benchmarks.speed --llama-server PROGRAM MODEL.gguf"""
+
+import argparse
+import asyncio
+import sys
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+
+import httpx
+
+from benchmarks.speed import report, servers
+from benchmarks.speed.report import Result, Rounds
+from benchmarks.speed.servers import Server
+from benchmarks.speed.workloads import WORKLOADS, Client, Workload
+from shunter_engines.llamacpp.machine import usable_cores
+
+
+def main() -> None:
+    asked = _parser().parse_args()
+    instructions = " ".join(sorted(servers.shared_instructions(asked.llama_server)))
+    results: dict[str, Rounds] = {}
+    with tempfile.TemporaryDirectory() as store:
+        for key in asked.workloads:
+            workload = WORKLOADS[key]
+            main_servers, others = _servers(asked, workload, Path(store))
+            rounds = results[workload.title] = {s.name: [] for s in (*main_servers, *others)}
+            for number in range(asked.rounds):
+                turn = [*main_servers, *(others if number < asked.other_rounds else ())]
+                # The order alternates, so that a drift in the machine's speed favours nobody.
+                for server in turn[:: -1 if number % 2 else 1]:
+                    result = _measure(server, workload, f"{key} {asked.seed + number}")
+                    rounds[server.name].append(result)
+                    print(key, server.name, result, file=sys.stderr, flush=True)
+    print(f"{asked.model.name}, {asked.threads} threads, {instructions}")
+    print(report.table(results), report.plot(results), sep="\n\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Compare Shunter's speed with its peers'.")
+    add = parser.add_argument
+    add("model", type=_existing, help="a GGUF file")
+    add("--llama-server", type=_existing, required=True, metavar="PROGRAM")
+    add("--ollama", type=_existing, metavar="PROGRAM")
+    add("--python-server", action="store_true", help="also llama-cpp-python's own server")
+    add("--threads", type=int, default=usable_cores())
+    add("--rounds", type=int, default=3)
+    add("--other-rounds", type=int, default=1, help="those that the last two peers join")
+    add("--seed", type=int, default=0, help="of the first round's prompts")
+    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    add("--flags", action="append", help="for llama-server, to try in place of the two usual sets")
+    return parser
+
+
+def _servers(
+    asked: argparse.Namespace, workload: Workload, store: Path
+) -> tuple[list[Server], list[Server]]:
+    common = (asked.model, asked.threads)
+    flag_sets = {"llama-server": "", "llama-server, tuned": workload.tuned_flags}
+    if asked.flags:
+        flag_sets = {flags: flags for flags in asked.flags}
+    peers = [servers.llama_server(n, asked.llama_server, *common, f) for n, f in flag_sets.items()]
+    others: list[Server] = [servers.Ollama(asked.ollama, *common, store)] if asked.ollama else []
+    if asked.python_server:
+        others.append(servers.PythonServer(*common))
+    return [servers.shunter(*common), *peers], others
+
+
+def _measure(server: Server, workload: Workload, seed: str) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        if workload.restarts and server.remembers:
+            with server.running(Path(folder)) as (url, _):
+                asyncio.run(_run(server, url, workload, seed))
+        with server.running(Path(folder)) as (url, process):
+            seconds, tokens = asyncio.run(_run(server, url, workload, seed))
+            memory = servers.peak_memory(process) if sys.platform == "linux" else 0
+    return Result(seconds, tokens, memory, seconds / tokens if workload.per_token else seconds)
+
+
+async def _run(server: Server, url: str, workload: Workload, seed: str) -> tuple[float, int]:
+    async with httpx.AsyncClient(base_url=url, timeout=1200, trust_env=False) as http:
+        # The first request loads the weights, or pages them in.
+        await Client(http, server.schema_field).chat([{"role": "user", "content": "Hi"}], 4)
+        client, began = Client(http, server.schema_field), time.perf_counter()
+        await workload.run(client, Random(seed))
+        return time.perf_counter() - began, client.tokens
+
+
+def _existing(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {text}")
+    return Path(text).absolute()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""The servers under test. Each run starts one anew, on loopback, in a folder of its own."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+
+_CONTEXT = "8192"
+_PATIENCE = 300  # seconds to start
+
+
+@dataclass
+class Server:
+    name: str
+    command: Sequence[str]
+    """`{port}` stands for its port, here and in `environment`."""
+    probe: str
+    environment: dict[str, str] = field(default_factory=dict)
+    config: str = ""
+    remembers: bool = False
+    """Whether anything of a prompt outlives its process."""
+
+    def prepare(self, http: httpx.Client) -> None:
+        """Make the model ready, if starting does not."""
+
+    def schema_field(self, schema: Any) -> Any:
+        return {"type": "json_schema", "json_schema": {"name": "order", "schema": schema}}
+
+    @contextlib.contextmanager
+    def running(self, folder: Path) -> Iterator[tuple[str, psutil.Process]]:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = str(listener.getsockname()[1])
+        url, log = f"http://127.0.0.1:{port}", folder / "log"
+        (folder / "shunter.yaml").write_text(self.config)
+        own = {key: value.replace("{port}", port) for key, value in self.environment.items()}
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [argument.replace("{port}", port) for argument in self.command],
+                cwd=folder,
+                env=os.environ | {"HOME": str(folder), "SHUNTER_HOME": str(folder)} | own,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            with httpx.Client(base_url=url, trust_env=False, timeout=_PATIENCE) as http:
+                deadline = time.monotonic() + _PATIENCE
+                while not _is_up(http, self.probe):
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        raise SystemExit(f"{self.name} did not start:\n{log.read_text()[-3000:]}")
+                    time.sleep(0.05)
+                self.prepare(http)
+            yield url, psutil.Process(process.pid)
+        finally:
+            process.send_signal(signal.SIGTERM)
+            process.wait()
+
+
+def shunter(model: Path, threads: int) -> Server:
+    command = [sys.executable, "-m", "shunter_gateway", "serve", "--port", "{port}", "model"]
+    command += ["--threads", str(threads), "--context", _CONTEXT]
+    config = json.dumps({"models": {"model": {"model": str(model)}}})
+    return Server("Shunter", command, "/ready", config=config, remembers=True)
+
+
+def llama_server(name: str, program: Path, model: Path, threads: int, flags: str = "") -> Server:
+    command = [str(program), "--model", str(model), "--threads", str(threads), "--offline"]
+    command += ["--ctx-size", _CONTEXT, "--port", "{port}", *flags.split()]
+    return Server(name, command, "/health")
+
+
+class Ollama(Server):
+    def __init__(self, program: Path, model: Path, threads: int, store: Path) -> None:
+        settings = {"OLLAMA_HOST": "127.0.0.1:{port}", "OLLAMA_MODELS": str(store)}
+        settings |= {"OLLAMA_CONTEXT_LENGTH": _CONTEXT, "OLLAMA_NO_CLOUD": "1"}
+        super().__init__("Ollama", [str(program), "serve"], "/", settings)
+        self._model, self._threads = model, threads
+
+    def prepare(self, http: httpx.Client) -> None:
+        if http.post("/api/show", json={"model": "model"}).is_success:
+            return
+        with self._model.open("rb") as file:
+            digest = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+            file.seek(0)
+            http.post(f"/api/blobs/{digest}", content=file).raise_for_status()
+        body = {"model": "model", "files": {"model.gguf": digest}, "stream": False}
+        parameters = {"num_thread": self._threads, "repeat_penalty": 1}
+        http.post("/api/create", json=body | {"parameters": parameters}).raise_for_status()
+
+
+class PythonServer(Server):
+    def __init__(self, model: Path, threads: int) -> None:
+        command = [sys.executable, "-m", "llama_cpp.server", "--model", str(model)]
+        command += ["--n_threads", str(threads), "--n_threads_batch", str(threads)]
+        command += ["--n_ctx", _CONTEXT, "--host", "127.0.0.1", "--port", "{port}"]
+        command += ["--interrupt_requests", "false"]  # or a new request would end the last
+        super().__init__("llama-cpp-python", command, "/v1/models")
+
+    def schema_field(self, schema: Any) -> Any:
+        return {"type": "json_object", "schema": schema}
+
+
+def peak_memory(process: psutil.Process) -> int:
+    """The sum of each process's own peak of resident bytes. It needs Linux."""
+    family = (process, *process.children(recursive=True))
+    texts = (Path(f"/proc/{member.pid}/status").read_text() for member in family)
+    return sum(int(size) * 1024 for text in texts for size in re.findall(r"VmHWM:\s*(\d+)", text))
+
+
+def shared_instructions(program: Path) -> set[str]:
+    """The CPU instructions that both Shunter's llama.cpp and this llama-server are built for."""
+    import llama_cpp
+
+    # It names them only in a verbose log, which would slow the run that is measured.
+    probe = [str(program), "--model", os.devnull, "--offline", "--port", "0", "--verbose"]
+    log = subprocess.run(probe, capture_output=True, text=True, timeout=_PATIENCE).stderr
+    ours, theirs = _features(llama_cpp.llama_print_system_info().decode()), _features(log)
+    if ours != theirs:
+        raise SystemExit(
+            "llama-server and Shunter are built for different CPU instructions, so a ratio would "
+            f"mean nothing. Only one of them has: {', '.join(sorted(ours ^ theirs))}."
+        )
+    return ours
+
+
+def _features(text: str) -> set[str]:
+    line = text.partition("CPU : ")[2].partition("\n")[0]
+    return set(re.findall(r"(\w+) = 1", line))
+
+
+def _is_up(http: httpx.Client, path: str) -> bool:
+    try:
+        return http.get(path).is_success
+    except httpx.TransportError:
+        return False

@@ -1,0 +1,118 @@
+"""What the servers are asked. A round's prompts are new, and the same for every server."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from random import Random
+from typing import Any, NamedTuple
+
+import httpx
+
+from benchmarks.speed import texts
+
+Message = dict[str, str]
+
+# Spelt out, because the servers' defaults differ.
+_NO_PENALTY = {"repeat_penalty": 1, "top_k": 40, "top_p": 0.95, "min_p": 0}
+
+
+class Client:
+    """Streams chat completions, and counts the tokens that come back."""
+
+    def __init__(self, http: httpx.AsyncClient, schema_field: Callable[[Any], Any]) -> None:
+        self.tokens = 0
+        self.schema_field = schema_field
+        self._http = http
+
+    async def chat(self, messages: Sequence[Message], limit: int, **fields: Any) -> str:
+        body = {"model": "model", "messages": messages, "max_tokens": limit, "temperature": 0}
+        body |= _NO_PENALTY | fields | {"stream": True, "stream_options": {"include_usage": True}}
+        async with self._http.stream("POST", "/v1/chat/completions", json=body) as response:
+            response.raise_for_status()
+            lines = [line async for line in response.aiter_lines() if line.startswith("data: {")]
+        chunks = [json.loads(line.removeprefix("data: ")) for line in lines]
+        if error := chunks[-1].get("error"):
+            raise RuntimeError(error)
+        pieces = [c["delta"].get("content") or "" for chunk in chunks for c in chunk["choices"]]
+        usage = chunks[-1].get("usage")  # llama-cpp-python streams none
+        self.tokens += usage["completion_tokens"] if usage else sum(map(bool, pieces))
+        return "".join(pieces)
+
+
+def _ask(system: str, user: str) -> list[Message]:
+    return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+
+
+async def _free_text(client: Client, dice: Random, limit: int) -> None:
+    # A number comes first, so that no two prompts share more than the template.
+    messages = _ask(f"{dice.randrange(10**6)}. You are a writer.", texts.writing_task(dice))
+    await client.chat(messages, limit, temperature=0.8)
+
+
+async def _one_stream(client: Client, dice: Random) -> None:
+    for _ in range(2):
+        await _free_text(client, dice, 96)
+
+
+async def _eight_streams(client: Client, dice: Random) -> None:
+    await asyncio.gather(*(_free_text(client, dice, 48) for _ in range(8)))
+
+
+async def _shared_prompt(client: Client, dice: Random) -> None:
+    system = texts.handbook(dice, 43)
+    await asyncio.gather(*(client.chat(_ask(system, texts.question(dice)), 16) for _ in range(8)))
+
+
+async def _extraction(client: Client, dice: Random) -> None:
+    properties = {name: {"type": kind} for name, kind in texts.ORDER_FIELDS.items()}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    wanted = client.schema_field(schema | {"additionalProperties": False})
+    for _ in range(3):
+        messages = _ask("Extract the order in the message as JSON.", texts.order(dice))
+        json.loads(await client.chat(messages, 200, response_format=wanted))
+
+
+async def _code_edit(client: Client, dice: Random) -> None:
+    for change, code in dice.sample(texts.PROGRAMS, 2):
+        task = f"```\n{code}\n```\n{change}. Reply with the whole code and nothing else."
+        await client.chat(_ask("You edit code.", task), 140)
+
+
+async def _long_prompt(client: Client, dice: Random) -> None:
+    await client.chat(_ask(texts.handbook(dice, 86), texts.question(dice)), 1)
+
+
+async def _agents(client: Client, dice: Random) -> None:
+    system = f"{texts.handbook(dice, 37)}\n{texts.tool_list()}"
+
+    async def agent(dice: Random) -> None:
+        messages = _ask(system, texts.question(dice))
+        for _ in range(5):
+            messages.append({"role": "assistant", "content": await client.chat(messages, 16)})
+            messages.append({"role": "user", "content": texts.tool_result(dice)})
+
+    await asyncio.gather(*(agent(Random(dice.random())) for _ in range(6)))
+
+
+class Workload(NamedTuple):
+    title: str
+    run: Callable[[Client, Random], Awaitable[None]]
+    tuned_flags: str
+    """The best that were found for llama-server."""
+    per_token: bool = False
+    """Whether time is divided by the reply tokens, since their number is up to the model."""
+    restarts: bool = False
+
+
+_NGRAMS = "--spec-type ngram-simple --spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}"
+WORKLOADS = {
+    "one": Workload("One stream of free text", _one_stream, "--parallel 1", per_token=True),
+    "eight": Workload(
+        "8 streams, nothing shared", _eight_streams, "--parallel 8 --kv-unified", per_token=True
+    ),
+    "shared": Workload("8 requests on a new system prompt", _shared_prompt, "--parallel 1"),
+    "json": Workload("Extraction into a schema", _extraction, _NGRAMS.format(2, 3)),
+    "code": Workload("Reprinting code", _code_edit, _NGRAMS.format(2, 7), per_token=True),
+    "restart": Workload("First token after a restart", _long_prompt, "--parallel 1", restarts=True),
+    "agents": Workload("6 agents of 5 turns", _agents, "--parallel 1"),
+}

@@ -1,0 +1,1 @@
+"""Computing a prefix once: in the KV pool, and on disk."""

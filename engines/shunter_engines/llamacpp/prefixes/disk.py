@@ -1,0 +1,148 @@
+"""Prefixes as files, each named by a hash of all that went into it. Any fault is a miss."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import shutil
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+BLOCK = 32
+"""Tokens in a file, for a memory that can be cut anywhere."""
+
+_log = logging.getLogger("shunter.llamacpp")
+_FORMAT = b"SHKV0001"
+_HEADER = struct.Struct("<8s32sIII")  # format, key, first token, end, CRC-32 of the data
+_LEFT_FREE = 2**30
+_TIDY_TO = 0.9
+
+
+class Entry(NamedTuple):
+    """The memory of `tokens[start:end]`."""
+
+    start: int
+    end: int
+    data: bytearray
+
+
+class Chain:
+    """The names and keys of the prefixes of `tokens`. `seed` is all else that shapes them."""
+
+    def __init__(self, seed: str, tokens: list[int]) -> None:
+        self.tokens = tokens
+        self._hashes = [_hash(_FORMAT, seed)]
+        for start in range(0, len(tokens) - BLOCK + 1, BLOCK):
+            self._hashes.append(_hash(self._hashes[-1], tokens[start : start + BLOCK]))
+
+    def name(self, end: int) -> str:
+        """It covers whole blocks only, so that a reader need not try every length."""
+        return self._hashes[end // BLOCK].hex()
+
+    def key(self, end: int) -> bytes:
+        return _hash(self._hashes[end // BLOCK], self.tokens[end - end % BLOCK : end])
+
+
+class Disk:
+    """One thread may read while another writes, and processes may share the folder."""
+
+    def __init__(self, folder: Path, capacity: int) -> None:
+        self.capacity = capacity
+        self._folder = folder
+        self._used: int | None = None
+        self._warned = False
+
+    def blocks(self, chain: Chain, after: int) -> Iterator[Entry]:
+        """The unbroken run of blocks from the one that holds token `after`."""
+        for end in range(after - after % BLOCK + BLOCK, len(chain.tokens) + 1, BLOCK):
+            if not (entry := self._read(chain, end)):
+                return
+            yield entry
+
+    def longest(self, chain: Chain, after: int) -> Iterator[Entry]:
+        """The longest whole state, if one goes further than `after` tokens."""
+        for end in range(len(chain.tokens), after + BLOCK, -BLOCK):
+            if entry := self._read(chain, end):
+                yield entry
+                return
+
+    def touch(self, chain: Chain, end: int, now: int) -> int | None:
+        """Mark an entry as used at `now`, and give its size, or `None` if there is none."""
+        path = self._folder / chain.name(end)
+        try:
+            with path.open("rb") as file:
+                if _HEADER.unpack(file.read(_HEADER.size))[:2] != (_FORMAT, chain.key(end)):
+                    return None
+            # A later block looks older, so that a prefix is evicted from its end.
+            os.utime(path, ns=(now, now - end * 1000))
+            return path.stat().st_size
+        except (OSError, struct.error):
+            return None
+
+    def write(self, chain: Chain, entry: Entry) -> bool:
+        start, end, data = entry
+        header = _HEADER.pack(_FORMAT, chain.key(end), start, end, zlib.crc32(data))
+        try:
+            self._make_room(len(header) + len(data))
+            # It is made for its owner alone, and gets its name only once it is whole.
+            descriptor, partial = tempfile.mkstemp(".partial", dir=self._folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.writelines([header, data])
+                Path(partial).replace(self._folder / chain.name(end))
+            finally:
+                Path(partial).unlink(missing_ok=True)
+        except OSError as error:
+            if not self._warned:
+                _log.warning("Prefixes cannot be stored in %s: %s", self._folder, error)
+            self._warned, self._used = True, None
+            return False
+        return True
+
+    def _read(self, chain: Chain, near: int) -> Entry | None:
+        path = self._folder / chain.name(near)
+        try:
+            with path.open("rb", buffering=0) as file:
+                form, key, start, end, checksum = _HEADER.unpack(file.read(_HEADER.size))
+                if form != _FORMAT or not start < end <= len(chain.tokens) or key != chain.key(end):
+                    return None
+                data = bytearray(os.fstat(file.fileno()).st_size - _HEADER.size)
+                file.readinto(data)
+            if zlib.crc32(data) == checksum:
+                return Entry(start, end, data)
+            path.unlink()  # so that it is written anew
+        except (OSError, struct.error):
+            pass
+        return None
+
+    def _make_room(self, size: int) -> None:
+        if self._used is None or self._used + size > self.capacity:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._folder.chmod(0o700)
+            self._used = self._evict_down_to(int(self.capacity * _TIDY_TO) - size)
+        if shutil.disk_usage(self._folder).free < size + _LEFT_FREE:
+            raise OSError("less than 1 GiB would be left on the disk")
+        self._used += size
+
+    def _evict_down_to(self, size: int) -> int:
+        """Remove the files that were used longest ago. Returns the size of the rest."""
+        files = []
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                facts = path.stat()
+                files.append((facts.st_mtime_ns, facts.st_size, path))
+        used = sum(length for _, length, _ in files)
+        for _, length, path in sorted(files):
+            if used <= size:
+                break
+            path.unlink(missing_ok=True)
+            used -= length
+        return used
+
+
+def _hash(before: bytes, value: object) -> bytes:
+    return hashlib.sha256(before + ascii(value).encode()).digest()
