@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from msgspec import Raw, Struct, field
 from shunter import EngineFailure, Progress, ShunterError
 from shunter_engines.ollama.options import Options
 from shunter_engines.remote.errors import read_complaint
+from shunter_engines.remote.network import tls_context
 from shunter_engines.remote.upstream import LOOKUP_TIMEOUT, Upstream
 
 if TYPE_CHECKING:
@@ -43,13 +44,13 @@ class OllamaServer(Upstream):
             raise EngineFailure(f"{error}.") from None
         super().__init__(url, options)
 
-    def check(self, response: httpx.Response) -> None:
-        if self.is_default and "x-shunter-version" in response.headers:
+    def check(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        if self.is_default and "x-shunter-version" in headers:
             raise EngineFailure(
                 f"{self.url} is a Shunter, perhaps this one, and not Ollama. "
                 "Give the model an `options.url`."
             )
-        super().check(response)
+        super().check(status, headers, body)
 
     async def version(self, patience: float = LOOKUP_TIMEOUT) -> str:
         return (await self.ask("/api/version", _Version, patience=patience)).version
@@ -69,15 +70,14 @@ class OllamaServer(Upstream):
         import ollama
 
         def check(response: httpx.Response) -> None:
-            if not response.is_success:
-                response.read()
-            self.check(response)
+            complaint = b"" if response.is_success else response.read()
+            self.check(response.status_code, response.headers, complaint)
 
         hooks = {"request": [self._drop_foreign_key], "response": [check]}
         try:
             with (
                 self._translating_package(),
-                ollama.Client(self.url, event_hooks=hooks, **self.client_settings()) as client,
+                ollama.Client(self.url, event_hooks=hooks, **self._client_settings()) as client,
             ):
                 for line in client.pull(model, insecure=insecure, stream=True):
                     if line.status == "success":
@@ -96,14 +96,25 @@ class OllamaServer(Upstream):
             self._drop_foreign_key(request)
 
         async def check(response: httpx.Response) -> None:
-            await response.aread()
-            self.check(response)
+            self.check(response.status_code, response.headers, await response.aread())
 
         hooks = {"request": [prepare], "response": [check]}
-        settings = self.client_settings(LOOKUP_TIMEOUT)
-        with self._translating_package():
+        settings = self._client_settings(LOOKUP_TIMEOUT)
+        with self._translating_package(LOOKUP_TIMEOUT):
             async with package.AsyncClient(self.url, event_hooks=hooks, **settings) as client:
                 return await ask(client)
+
+    def _client_settings(self, patience: float | None = None) -> dict[str, Any]:
+        """For the package's own client, which is httpx's."""
+        silence, connecting = self._timeouts(patience)
+        return {
+            "headers": self._headers,
+            "timeout": httpx.Timeout(silence, connect=connecting),
+            "follow_redirects": False,  # the headers would follow too
+            "verify": tls_context(),
+            "proxy": self._proxy,
+            "trust_env": False,
+        }
 
     def _drop_foreign_key(self, request: httpx.Request) -> None:
         """The package sends OLLAMA_API_KEY, a key for ollama.com, to whichever server it calls."""
@@ -111,13 +122,20 @@ class OllamaServer(Upstream):
             request.headers.pop("authorization", None)
 
     @contextmanager
-    def _translating_package(self) -> Iterator[None]:
+    def _translating_package(self, patience: float | None = None) -> Iterator[None]:
         import ollama
 
-        with self.translating():
-            try:
-                yield
-            except ollama.ResponseError as error:
-                raise self.error(read_complaint(error.error)) from None
-            except (ValueError, TypeError, AttributeError):
-                raise self.failure(f"does not answer as Ollama does. {self.path_hint}") from None
+        try:
+            yield
+        except ollama.ResponseError as error:
+            raise self.error(read_complaint(error.error)) from None
+        except (ValueError, TypeError, AttributeError):
+            raise self.failure(f"does not answer as Ollama does. {self.path_hint}") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, OSError) as error:
+            raise self._unreached(str(error) or "timed out") from None
+        except httpx.TimeoutException:
+            raise self._silent(patience) from None
+        except httpx.HTTPError as error:
+            raise self._broken(str(error) or type(error).__name__) from None
+        except httpx.InvalidURL as error:
+            raise self.failure(f"could not be used: {error}.") from None

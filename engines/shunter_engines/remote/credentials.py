@@ -14,7 +14,7 @@ class Credentials:
     def __init__(self, url: str, options: ServerOptions) -> None:
         parts = urlsplit(url)
         login, _, address = parts.netloc.rpartition("@")
-        # httpx logs the URL of every request, so a login travels as a header.
+        # URLs end up in logs and messages, so a login travels as a header.
         self.url = parts._replace(netloc=address).geturl().rstrip("/")
         self.headers: dict[str, str] = {}
         user, _, password = map(unquote, login.partition(":"))

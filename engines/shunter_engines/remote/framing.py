@@ -1,4 +1,4 @@
-"""Cuts a byte stream into records. httpx's own line reader would also cut at U+2028."""
+"""Cuts a byte stream into records. `str.splitlines` would also cut at U+2028."""
 
 import re
 

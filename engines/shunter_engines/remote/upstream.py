@@ -1,21 +1,22 @@
-"""A server behind pooled connections. Whatever goes wrong comes out as a `ShunterError`."""
+"""A server behind pooled connections. Whatever goes wrong comes out as a `ShunterError`.
+
+They are aiohttp's, because httpx looks through its whole pool at each request (encode/httpx#3215).
+"""
 
 import asyncio
-import ipaddress
-import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+import io
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from functools import cache
 from typing import Any, Self, TypeVar
-from urllib.parse import urlsplit
 
-import httpx
+import aiohttp
 import msgspec
 
 from shunter import EngineFailure, ShunterError
 from shunter_engines.remote.credentials import Credentials
 from shunter_engines.remote.errors import Complaint, read_complaint, read_retry_after
 from shunter_engines.remote.framing import Lines
+from shunter_engines.remote.network import proxy_for, tls_context
 from shunter_engines.remote.options import ServerOptions
 
 _T = TypeVar("_T")
@@ -23,8 +24,9 @@ _T = TypeVar("_T")
 LOOKUP_TIMEOUT = 10.0
 """Seconds for a question that loads no model."""
 _LONGEST_MESSAGE = 600
+_LONGEST_HEADER = 2**16
 # Servers hang up on an idle connection after 5 s. Retire it first, so that no request meets that.
-_POOL = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=2)
+_IDLE_SECONDS = 2
 
 
 class Unreachable(EngineFailure):
@@ -40,8 +42,10 @@ class Upstream:
         self.credentials = Credentials(url, options)
         self.url = self.credentials.url
         self._options = options
+        self._headers = {"content-type": "application/json", **self.credentials.headers}
+        self._session: aiohttp.ClientSession | None = None  # it needs a running loop
         with self.translating():
-            self._client = httpx.AsyncClient(base_url=self.url, **self.client_settings())
+            self._proxy = proxy_for(self.url)
 
     async def __aenter__(self) -> Self:
         return self
@@ -50,28 +54,19 @@ class Upstream:
         await self.close()
 
     async def close(self) -> None:
-        await self._client.aclose()
-
-    def client_settings(self, patience: float | None = None) -> dict[str, Any]:
-        return {
-            "headers": {"content-type": "application/json", **self.credentials.headers},
-            "timeout": self._timeout(patience),
-            "follow_redirects": False,  # the headers would follow too
-            "limits": _POOL,
-            "verify": _tls_context(),
-            "trust_env": not _is_loopback(self.url),  # a proxy has a loopback of its own
-        }
+        if self._session:
+            await self._session.close()
 
     async def ask(
         self, path: str, shape: type[_T], body: Any = None, *, patience: float | None = None
     ) -> _T:
         """GET, or POST a `body`, and decode the answer."""
         async with self._exchange(path, body, patience) as response:
-            return self.decode(await response.aread(), shape)
+            return self.decode(await response.read(), shape)
 
     async def status(self, path: str) -> int:
-        with self.translating():
-            return (await self._client.get(path, timeout=self._timeout(LOOKUP_TIMEOUT))).status_code
+        async with self._response(path, None, LOOKUP_TIMEOUT) as response:
+            return response.status
 
     @asynccontextmanager
     async def stream(
@@ -84,9 +79,10 @@ class Upstream:
         ):
             yield records
             # Only a connection that was read to its end goes back to the pool.
-            with suppress(TimeoutError, httpx.HTTPError):
-                async with asyncio.timeout(0.25):
-                    await anext(records, None)
+            if not response.content.is_eof():
+                with suppress(TimeoutError, aiohttp.ClientError):
+                    async with asyncio.timeout(0.25):
+                        await anext(records, None)
 
     def decode(self, data: str | bytes, shape: type[_T]) -> _T:
         try:
@@ -94,11 +90,11 @@ class Upstream:
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise self.failure(f"sent something that is not its API's JSON ({error}).") from None
 
-    def check(self, response: httpx.Response) -> None:
-        """Raise what an error response means. Its body must have been read."""
-        if not response.is_success:
-            complaint = read_complaint(response.text, response.status_code)
-            raise self.error(complaint, read_retry_after(response.headers))
+    def check(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        """Raise what a response means, if it is an error. Only then is its `body` needed."""
+        if not _is_success(status):
+            complaint = read_complaint(body.decode(errors="replace"), status)
+            raise self.error(complaint, read_retry_after(headers))
 
     def error(self, complaint: Complaint, retry_after: float | None = None) -> ShunterError:
         status, kind = complaint.status, complaint.kind
@@ -121,64 +117,91 @@ class Upstream:
         return kind(f"{self.title} at {self.url} {words}")
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
-        """The causes are cut off, since they may quote what the server sent."""
+    def translating(self, patience: float | None = None) -> Iterator[None]:
+        """aiohttp's own words are left out, since they may quote the server or a proxy's login."""
         try:
             yield
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, OSError) as error:
-            cause = str(error) or "timed out"
-            what = f"cannot be reached ({cause}). {self.start_hint}"
-            raise self.failure(what, Unreachable) from None
-        except httpx.TimeoutException as error:
-            seconds = error.request.extensions["timeout"]["read"]
-            what = f"was silent for {seconds:g} s."
-            if seconds == self._options.timeout:
-                what += " If it is only slow, raise `options.timeout`."
-            raise self.failure(what, Unreachable) from None
-        except httpx.HTTPError as error:
-            what = f"broke off its answer ({str(error) or type(error).__name__})."
-            raise self.failure(what, Unreachable) from None
-        except (httpx.InvalidURL, ValueError, ImportError) as error:  # a SOCKS proxy is an extra
+        except aiohttp.ConnectionTimeoutError:
+            raise self._unreached("timed out") from None
+        except aiohttp.ClientConnectorError as error:
+            raise self._unreached(str(error.__cause__ or "no connection")) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise self._unreached(f"the proxy answered {error.status}") from None
+        except TimeoutError:
+            raise self._silent(patience) from None
+        except ValueError as error:
             raise self.failure(f"could not be used: {error}.") from None
+        except aiohttp.ClientResponseError:
+            raise self._broken("it is not valid HTTP") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._broken(getattr(error, "strerror", None) or "it is not whole") from None
+
+    def _unreached(self, cause: str) -> EngineFailure:
+        return self.failure(f"cannot be reached ({cause}). {self.start_hint}", Unreachable)
+
+    def _broken(self, cause: str) -> EngineFailure:
+        return self.failure(f"broke off its answer ({cause}).", Unreachable)
+
+    def _silent(self, patience: float | None) -> EngineFailure:
+        seconds, _ = self._timeouts(patience)
+        hint = " If it is only slow, raise `options.timeout`." * (seconds == self._options.timeout)
+        return self.failure(f"was silent for {seconds:g} s.{hint}", Unreachable)
+
+    def _timeouts(self, patience: float | None) -> tuple[float, float]:
+        """For silence, and for connecting."""
+        silence = min(patience or self._options.timeout, self._options.timeout)
+        return silence, min(silence, self._options.connect_timeout)
 
     @asynccontextmanager
     async def _exchange(
         self, path: str, body: Any, patience: float | None
-    ) -> AsyncIterator[httpx.Response]:
-        with self.translating():
-            async with self._client.stream(
-                "GET" if body is None else "POST",
-                path,
-                content=None if body is None else msgspec.json.encode(body),
-                timeout=self._timeout(patience),
-            ) as response:
-                if not response.is_success:
-                    await response.aread()
-                self.check(response)
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._response(path, body, patience) as response:
+            complaint = b"" if _is_success(response.status) else await response.read()
+            self.check(response.status, response.headers, complaint)
+            yield response
+
+    @asynccontextmanager
+    async def _response(
+        self, path: str, body: Any, patience: float | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        silence, connecting = self._timeouts(patience)
+        self._session = self._session or _open_session(self._headers)
+        with self.translating(patience):
+            # aiohttp's own clock would never start for a server that does not read the request.
+            async with asyncio.timeout(connecting + silence):
+                response = await self._session.request(
+                    "GET" if body is None else "POST",
+                    self.url + path if path.startswith("/") else path,
+                    data=None if body is None else _payload(body),
+                    timeout=aiohttp.ClientTimeout(connect=connecting, sock_read=silence),
+                    allow_redirects=False,  # the headers would follow too
+                    proxy=self._proxy,
+                )
+            async with response:
                 yield response
 
-    def _timeout(self, patience: float | None) -> httpx.Timeout:
-        silence = min(patience or self._options.timeout, self._options.timeout)
-        return httpx.Timeout(silence, connect=min(silence, self._options.connect_timeout))
+
+def _open_session(headers: Mapping[str, str]) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=tls_context()),
+        headers=headers,
+        max_field_size=_LONGEST_HEADER,
+    )
 
 
-async def _records(response: httpx.Response, framing: Lines) -> AsyncGenerator[str, None]:
-    async for data in response.aiter_bytes():
+def _payload(body: Any) -> bytes | io.BytesIO:
+    data = msgspec.json.encode(body)
+    return data if len(data) < 2**20 else io.BytesIO(data)  # which is sent piece by piece
+
+
+def _is_success(status: int) -> bool:
+    return 200 <= status < 300
+
+
+async def _records(response: aiohttp.ClientResponse, framing: Lines) -> AsyncGenerator[str, None]:
+    while data := await response.content.readany():
         for record in framing.feed(data):
             yield record
     for record in framing.end():
         yield record
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    """Shared, because reading the certificates blocks the event loop."""
-    return httpx.create_ssl_context()
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

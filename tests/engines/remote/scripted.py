@@ -50,8 +50,9 @@ def json_answer(value, status=200, headers=None):
 class ScriptedServer:
     """`routes` maps a path to an `Answer`, or to a function from a `Received` to one."""
 
-    def __init__(self, routes):
+    def __init__(self, routes, tls=None):
         self.routes = routes
+        self._tls = tls
         self.received = []
         self.connections = 0
         self.hanging = asyncio.Event()
@@ -59,7 +60,7 @@ class ScriptedServer:
         self._writers = []
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._tls)
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         return self

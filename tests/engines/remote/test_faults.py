@@ -182,7 +182,7 @@ async def test_secrets_reach_the_server_and_nothing_else(api, status, with_key, 
     _, error = await failure(api, echo, **options)
     assert seen["authorization"] == ("Bearer sk-night-train" if with_key else f"Basic {basic}")
     assert seen["x-team"] == "Token signal-box"
-    assert "HTTP Request" in caplog.text
+    assert ("HTTP Request" in caplog.text) == (api is Ollama)  # its package logs through httpx
     spec = spec_for(api.provider, url=f"http://{options.pop('login')}host", **options)
     everything = [caplog.text, repr(spec), pretty_repr(spec), *traceback.format_exception(error)]
     for secret in ("sk-", "signal-box", "ssword", "conductor", basic[:4]):
