@@ -10,11 +10,16 @@ import msgspec
 from shunter import InvalidRequest
 
 # ASCII only, because some clients split lines at U+2028 and its kin, even inside a string.
-_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True)
+_ESCAPER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True)
 
 
 def dump(value: object) -> bytes:
-    return _ENCODER.encode(value).encode()
+    try:
+        if (data := msgspec.json.encode(value)).isascii():  # many times quicker, but cannot escape
+            return data
+    except UnicodeEncodeError:  # half of a surrogate pair
+        pass
+    return _ESCAPER.encode(value).encode()
 
 
 class Fields:

@@ -24,9 +24,10 @@ class _Call(Struct):
     index: int | None
     id: str | None
     name: str = ""
-    arguments: str = ""
+    arguments: list[str] = []
+    """In pieces, none of them empty."""
     sent: int | None = None
-    """How much of the arguments has gone out, once the call has been announced."""
+    """How many of the pieces have gone out, once the call has been announced."""
 
 
 class Calls:
@@ -45,9 +46,9 @@ class Calls:
         if function.name and call.sent is None and function.name != call.name:
             call.name += function.name
         if isinstance(function.arguments, dict):
-            call.arguments += msgspec.json.encode(function.arguments).decode()
-        else:
-            call.arguments += function.arguments or ""
+            call.arguments.append(msgspec.json.encode(function.arguments).decode())
+        elif function.arguments:
+            call.arguments.append(function.arguments)
         while (call := self._calls[self._current]).name and call.arguments:
             yield from _send(call)
             if call is self._calls[-1] or not _is_whole(call.arguments):
@@ -59,7 +60,7 @@ class Calls:
             if not call.name:
                 raise ValueError("it sent a tool call that has no name")
             if not (call.arguments or (cut_off and call is self._calls[-1])):
-                call.arguments = "{}"
+                call.arguments = ["{}"]
             yield from _send(call)
 
     def _find(self, piece: CallPiece, function: _Function) -> _Call:
@@ -78,14 +79,14 @@ class Calls:
 def _send(call: _Call) -> Iterator[Event]:
     if call.sent is None:
         yield ToolCallStart(id=call.id or f"call_{uuid.uuid4().hex[:24]}", name=call.name)
-    if unsent := call.arguments[call.sent or 0 :]:
+    if unsent := "".join(call.arguments[call.sent or 0 :]):
         yield ToolCallDelta(arguments=unsent)
     call.sent = len(call.arguments)
 
 
-def _is_whole(arguments: str) -> bool:
+def _is_whole(arguments: list[str]) -> bool:
     try:
-        msgspec.json.decode(arguments, type=msgspec.Raw)
+        msgspec.json.decode("".join(arguments), type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):
         return False
     return True

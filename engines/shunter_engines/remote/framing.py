@@ -1,8 +1,5 @@
 """Cuts a byte stream into records. `str.splitlines` would also cut at U+2028."""
 
-import re
-
-_LINE_END = re.compile(rb"\r\n|\r|\n")
 _LONGEST_LINE = 64 * 2**20
 
 
@@ -20,12 +17,14 @@ class Lines:
         if self._after_return:
             data = data.removeprefix(b"\n")
         self._after_return = data.endswith(b"\r")
-        *ends, rest = _LINE_END.split(data)
-        records = []
-        for end in ends:
-            line = (self._partial + end).decode("utf-8-sig", errors="replace")
+        lines = data.splitlines()
+        rest = lines.pop() if lines and not data.endswith((b"\r", b"\n")) else b""
+        if lines and self._partial:
+            lines[0] = bytes(self._partial) + lines[0]
             self._partial.clear()
-            if record := self._read(line).strip():
+        records = []
+        for line in lines:
+            if record := self._read(line.decode(errors="replace").removeprefix("\ufeff")).strip():
                 records.append(record)
         self._partial += rest
         if len(self._partial) > _LONGEST_LINE:

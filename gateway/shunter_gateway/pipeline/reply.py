@@ -22,6 +22,8 @@ from shunter_gateway.pipeline.meter import Delta, Meter, tokens_in
 from shunter_gateway.pipeline.needs import without
 from shunter_gateway.pipeline.stops import StopFilter
 
+_AfterStart = Delta | ToolCallStart | Finish
+
 
 async def reply(engine: Engine, admitted: Admitted) -> Events:
     request, sampling = admitted.request, admitted.whole.sampling
@@ -93,6 +95,6 @@ async def _nothing_of(events: Events) -> Events:
 def _check_order(event: object, in_call: bool) -> bool:
     """Return whether a tool call has begun, which argument pieces need."""
     stray_arguments = isinstance(event, ToolCallDelta) and not in_call
-    if stray_arguments or not isinstance(event, Delta | ToolCallStart | Finish):
+    if stray_arguments or not isinstance(event, _AfterStart):
         raise EngineFailure(f"The engine sent a `{type(event).__name__}` out of place.")
     return in_call or isinstance(event, ToolCallStart)
