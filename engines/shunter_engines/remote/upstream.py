@@ -1,10 +1,6 @@
-"""A server behind pooled connections. Whatever goes wrong comes out as a `ShunterError`.
-
-They are aiohttp's, because httpx looks through its whole pool at each request (encode/httpx#3215).
-"""
+"""A server behind pooled connections. Whatever goes wrong comes out as a `ShunterError`."""
 
 import asyncio
-import io
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, Self, TypeVar
@@ -16,17 +12,15 @@ from shunter import EngineFailure, ShunterError
 from shunter_engines.remote.credentials import Credentials
 from shunter_engines.remote.errors import Complaint, read_complaint, read_retry_after
 from shunter_engines.remote.framing import Lines
-from shunter_engines.remote.network import proxy_for, tls_context
+from shunter_engines.remote.network import proxy_for
 from shunter_engines.remote.options import ServerOptions
+from shunter_engines.remote.pool import Pool
 
 _T = TypeVar("_T")
 
 LOOKUP_TIMEOUT = 10.0
 """Seconds for a question that loads no model."""
 _LONGEST_MESSAGE = 600
-_LONGEST_HEADER = 2**16
-# Servers hang up on an idle connection after 5 s. Retire it first, so that no request meets that.
-_IDLE_SECONDS = 2
 
 
 class Unreachable(EngineFailure):
@@ -43,7 +37,7 @@ class Upstream:
         self.url = self.credentials.url
         self._options = options
         self._headers = {"content-type": "application/json", **self.credentials.headers}
-        self._session: aiohttp.ClientSession | None = None  # it needs a running loop
+        self._pool: Pool | None = None  # it needs a running loop
         with self.translating():
             self._proxy = proxy_for(self.url)
 
@@ -54,8 +48,8 @@ class Upstream:
         await self.close()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        if self._pool:
+            await self._pool.close()
 
     async def ask(
         self, path: str, shape: type[_T], body: Any = None, *, patience: float | None = None
@@ -166,33 +160,16 @@ class Upstream:
         self, path: str, body: Any, patience: float | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         silence, connecting = self._timeouts(patience)
-        self._session = self._session or _open_session(self._headers)
+        timeout = aiohttp.ClientTimeout(connect=connecting, sock_read=silence)
+        url = self.url + path if path.startswith("/") else path
         with self.translating(patience):
+            self._pool = self._pool or Pool(self._headers, self._proxy)
+            data = None if body is None else msgspec.json.encode(body)
             # aiohttp's own clock would never start for a server that does not read the request.
             async with asyncio.timeout(connecting + silence):
-                response = await self._session.request(
-                    "GET" if body is None else "POST",
-                    self.url + path if path.startswith("/") else path,
-                    data=None if body is None else _payload(body),
-                    timeout=aiohttp.ClientTimeout(connect=connecting, sock_read=silence),
-                    allow_redirects=False,  # the headers would follow too
-                    proxy=self._proxy,
-                )
+                response = await self._pool.send(url, data, timeout)
             async with response:
                 yield response
-
-
-def _open_session(headers: Mapping[str, str]) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=tls_context()),
-        headers=headers,
-        max_field_size=_LONGEST_HEADER,
-    )
-
-
-def _payload(body: Any) -> bytes | io.BytesIO:
-    data = msgspec.json.encode(body)
-    return data if len(data) < 2**20 else io.BytesIO(data)  # which is sent piece by piece
 
 
 def _is_success(status: int) -> bool:

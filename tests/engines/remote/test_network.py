@@ -1,4 +1,4 @@
-"""Proxies and certificates. Every proxy and server here is a scripted one on loopback."""
+"""Proxies, certificates and hang-ups. Each proxy and server is a scripted one on loopback."""
 
 import asyncio
 import base64
@@ -103,3 +103,21 @@ async def test_a_server_that_never_reads_the_request_holds_nobody(greeting, word
         with pytest.raises(EngineFailure, match=words):
             await get(url, "x" * 2**25, timeout=0.3 if not greeting else 60)
         writers[0].close()
+
+
+async def test_a_request_is_sent_again_only_if_its_connection_was_a_kept_one():
+    answers = [True, False, True, False, False, True]
+
+    def answer(_):
+        if not answers.pop(0):
+            raise ConnectionError  # the server hangs up without a word
+        return json_answer({})
+
+    async with (
+        ScriptedServer({"/x": answer}) as server,
+        Upstream(server.url, ServerOptions()) as upstream,
+    ):
+        assert [await upstream.ask("/x", dict, {}) for _ in range(2)] == [{}, {}]
+        with pytest.raises(EngineFailure, match="broke off"):
+            await upstream.ask("/x", dict, {})
+    assert (answers, server.connections) == ([True], 3)
