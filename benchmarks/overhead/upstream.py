@@ -14,7 +14,7 @@ import httptools
 import uvloop
 
 MODEL = "gpt-4"
-"""A name in the price list of LiteLLM, which would otherwise search for one at each request."""
+"""A name that LiteLLM has a price for, so that its accounting takes the usual path."""
 WORD = " shunt"
 PACE = 0.02
 """Seconds between the tokens of a paced reply."""

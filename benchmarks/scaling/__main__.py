@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
-from statistics import median
+from statistics import mean
 from typing import NamedTuple
 
 import httpx
@@ -45,8 +45,10 @@ class Cost(NamedTuple):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure costs at the usual size and beyond.")
-    parser.add_argument("--times", type=int, default=10, help="the larger size")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--times", type=int, choices=range(2, 101), default=10, metavar="N", help="the larger size"
+    )
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     asked = parser.parse_args()
     if sys.platform != "linux":
@@ -58,10 +60,12 @@ def main() -> None:
         print(f"| Usual size | {' | '.join(titles)} |\n|---|{'---|' * len(titles)}")
         for case in map(CASES.__getitem__, asked.cases):
             _cost(chain, case, 1, random)  # the first request imports and fills caches
-            usual, large = (
-                [_cost(chain, case, times, random) for _ in range(asked.rounds)]
-                for times in (1, asked.times)
-            )
+            usual, large = [], []
+            for _ in range(asked.rounds):
+                # Equal work for each size, and on both sides, as the machine's speed drifts.
+                usual += [_cost(chain, case, 1, random) for _ in range(asked.times // 2)]
+                large.append(_cost(chain, case, asked.times, random))
+                usual += [_cost(chain, case, 1, random) for _ in range(asked.times // 2)]
             pairs = [([c[name] for c in usual], [c[name] for c in large]) for name in names]
             cells = [_time(*pair) for pair in pairs] + [_memory(*pair) for pair in pairs]
             print(f"| {case.title} | {' | '.join(cells)} |", flush=True)
@@ -120,12 +124,13 @@ async def _send(url: str, requests: list[Json], ending: str) -> None:
 
 
 def _time(usual: list[Cost], large: list[Cost]) -> str:
-    first, second = (1000 * median(cost.seconds for cost in each) for each in (usual, large))
+    first, second = (1000 * mean(cost.seconds for cost in each) for each in (usual, large))
     return f"{first:.1f} → {second:.0f} ({second / first:.1f}×)"
 
 
 def _memory(usual: list[Cost], large: list[Cost]) -> str:
-    return " → ".join(f"{max(cost.peak for cost in each) / 2**20:.0f}" for each in (usual, large))
+    before = usual[:1]  # a process keeps much of what the large size made it take
+    return " → ".join(f"{max(cost.peak for cost in each) / 2**20:.0f}" for each in (before, large))
 
 
 if __name__ == "__main__":
