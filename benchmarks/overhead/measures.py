@@ -59,6 +59,14 @@ async def _throughput(route: Route, streams: int) -> float:
         return tokens / (time.perf_counter() - began)
 
 
+async def _request_cost(route: Route, requests: int = 30) -> float:
+    async with clients(route.url, 1) as [client]:
+        before = cpu_seconds(route.process)
+        for _ in range(requests):
+            await client.chat(_SHORT_REPLY, stream=False)
+        return 1000 * (cpu_seconds(route.process) - before) / requests
+
+
 async def _paced_cost(route: Route, streams: int = 16, tokens: int = 50) -> float:
     """A real model's tokens come one by one, so each pays for a read and a write of its own."""
     async with clients(route.url, streams) as everyone:
@@ -73,5 +81,6 @@ MEASURES = (
     Measure("Tokens a second, 1 stream", partial(_throughput, streams=1), is_cost=False),
     Measure("Tokens a second, 16 streams", partial(_throughput, streams=16), is_cost=False),
     Measure("Tokens a second, 256 streams", partial(_throughput, streams=256), is_cost=False),
+    Measure("CPU for an unstreamed reply, ms", _request_cost, is_cost=True),
     Measure("CPU for a paced token, µs", _paced_cost, is_cost=True),
 )
