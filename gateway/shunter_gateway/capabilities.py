@@ -30,7 +30,7 @@ _REASONING = frozenset({"thinking", "thinking.budget", "reasoning_history"})
 
 KNOWN = SAMPLING | _PROMPTING | _CONSTRAINING | _REASONING | {
     *("tokens", "grammar", "suffix", "images", "logprobs", "prompt_logprobs"),
-    *("adapter", "embed", "rerank"),
+    *("adapter", "embed", "rerank", "cache_salt", "prediction"),
 }  # fmt: skip
 
 

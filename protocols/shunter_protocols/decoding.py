@@ -85,6 +85,11 @@ def read_arguments(function: Fields) -> str:
     return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
 
 
+def read_cache_salt(body: Fields) -> str | None:
+    salt: str | None = body.take("cache_salt", Annotated[str, Meta(min_length=1, max_length=1024)])
+    return salt
+
+
 def can_continue(message: Message) -> bool:
     return message.role == "assistant" and ToolCall not in map(type, message.parts)
 

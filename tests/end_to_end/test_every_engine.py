@@ -13,7 +13,7 @@ CONTEXT = 512
 QUESTION = "What is the capital of France? Answer in one sentence."
 GREEDY = {"temperature": 0, "max_tokens": 24}
 # Only some servers say how much of a prompt was cached, or take and return Ollama's `context`.
-OPTIONAL = {"prompt_tokens_details", "context"}
+OPTIONAL = {"prompt_tokens_details", "prompt_eval_cached_count", "context"}
 
 
 @contextlib.contextmanager

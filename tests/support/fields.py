@@ -108,5 +108,6 @@ SECTIONS = {
         "`num_ctx`": generate(options={"num_ctx": 128}),
         "`batch`, `f16`": chat(batch=8, f16=True),
     },
+    "Speed": _each(chat, cache_salt="a", prediction={"type": "content", "content": "Hello"}),
 }
 SAMPLES = {label: sample for rows in SECTIONS.values() for label, sample in rows.items()}

@@ -54,9 +54,9 @@ class Assembly:
         for name, path in companions.adapters(spec).items():
             self.model.load_adapter(name, path)
         self.projector = None
-        if path := companions.projector(spec):
+        if mmproj := companions.projector(spec):
             self.projector = binding.Projector(
-                path, self.model, threads=self._threads, on_gpu=on_gpu
+                mmproj, self.model, threads=self._threads, on_gpu=on_gpu
             )
         self.tokenizer = GgufTokenizer(self.model, info.chat_template, images=bool(self.projector))
         self._draft_model = self._load_draft_model()

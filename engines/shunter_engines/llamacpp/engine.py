@@ -29,7 +29,8 @@ class LlamaCppEngine(TokenEngine):
         loaded, inbox = Assembly(spec, info), Inbox()
         self._parts = loaded.parts(inbox)
         self.tokenizer, self.context = loaded.tokenizer, loaded.context
-        vision = loaded.projector and Vision(loaded.projector, self.tokenizer.size, self.context)
+        projector = loaded.projector
+        vision = Vision(projector, self.tokenizer.size, self.context) if projector else None
         self._jobs = JobBuilder(loaded.model, loaded.tokenizer, vision, self.context)
         # One thread bounds the memory for decoding images, and leaves the loop's own to others.
         self._image_thread = ThreadPoolExecutor(1, "llama.cpp images")

@@ -62,7 +62,7 @@ class StepLoop:
 
     def cancel(self, job: Job) -> None:
         """Takes effect before the next step. A job that has ended is left alone."""
-        self._inbox.put(lambda: job in self._scheduler.sequences and self._remove(job))
+        self._inbox.put(lambda: self._remove(job) if job in self._scheduler.sequences else None)
 
     def close(self) -> None:
         self._inbox.put(self._stop)

@@ -40,6 +40,7 @@ class Line(Struct):
     done: bool = False
     done_reason: str | None = None
     prompt_eval_count: int | None = None
+    prompt_eval_cached_count: int | None = None
     eval_count: int | None = None
     prompt_eval_duration: float = 0
     eval_duration: float = 0
@@ -78,7 +79,9 @@ class Reply:
         usage = timings = None
         if last.prompt_eval_count is not None or last.eval_count is not None:  # zeros are left out
             usage = Usage(
-                prompt_tokens=last.prompt_eval_count or 0, completion_tokens=last.eval_count or 0
+                prompt_tokens=last.prompt_eval_count or 0,
+                completion_tokens=last.eval_count or 0,
+                cached_tokens=last.prompt_eval_cached_count,
             )
         if last.prompt_eval_duration or last.eval_duration:
             timings = Timings(

@@ -51,7 +51,7 @@ VLLM = Flavour(
     name="vllm",
     capabilities=_SELF_HOSTED
     | {"min_tokens", "stop_token_ids", "skip_special_tokens", "spaces_between_special_tokens"}
-    | {"output_format.regex", "output_format.grammar", "prompt_logprobs"},
+    | {"output_format.regex", "output_format.grammar", "prompt_logprobs", "cache_salt"},
     field_names=_USUAL_NAMES,
     raw_outputs={"use_activation": False},
 )

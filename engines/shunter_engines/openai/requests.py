@@ -43,6 +43,10 @@ def write_request(
         body |= _format(request.output_format, flavour, raw=request.prompt is not None)
     if request.thinking:
         body |= _thinking(request.thinking, flavour, body)
+    if request.cache_salt is not None:
+        body["cache_salt"] = request.cache_salt
+    if request.prediction is not None:
+        body["prediction"] = {"type": "content", "content": request.prediction}
     if request.context is not None:
         body["num_ctx"] = request.context
     if request.truncate is not None:

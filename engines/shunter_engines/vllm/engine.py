@@ -100,11 +100,12 @@ class VllmEngine(TokenEngine):
         await self._core.close()
 
     async def _prompt(self, request: TokenRequest) -> Any:
+        salt: Any = {} if request.cache_salt is None else {"cache_salt": request.cache_salt}
         if not request.images:
-            return tokens_input(list(request.tokens))
+            return tokens_input(list(request.tokens)) | salt
         if request.prompt_logprobs:
             raise Unsupported("A prompt with an image has no logprobs.", field="echo")
-        return await with_images(self._llm, request.tokens, request.images)
+        return await with_images(self._llm, request.tokens, request.images) | salt
 
     def _echo(self, output: RequestOutput, request: TokenRequest) -> Echo:
         rows, spell = output.prompt_logprobs, self.tokenizer.spelling

@@ -7,7 +7,7 @@ from shunter_engines.vllm import sampling
 from shunter_engines.vllm.checkpoint import Checkpoint
 
 GENERATING = frozenset(
-    {"tokens", "grammar", "logprobs", "prompt_logprobs", "adapter", *sampling.NAMES}
+    {"tokens", "grammar", "logprobs", "prompt_logprobs", "adapter", "cache_salt", *sampling.NAMES}
 )
 _INFILL_MARKERS = (
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),

@@ -124,6 +124,7 @@ class Search:
             sampling=Sampling(max_tokens=1),
             logprobs=min(wanted, _MOST_ALTERNATIVES),
             adapter=self._request.adapter,
+            cache_salt=self._request.cache_salt,
         )
 
     def _grow(self, beam: _Beam, events: Sequence[Event]) -> Iterator[_Beam]:

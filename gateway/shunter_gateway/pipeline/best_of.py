@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from shunter import ChatRequest, Echo, Event, Finish, TextDelta
+from shunter import ChatRequest, Echo, Event, Finish, Start, TextDelta
 
 
 def obstacles(request: ChatRequest) -> Iterator[str]:
@@ -24,7 +24,10 @@ def keep_best(replies: Sequence[list[Event]], count: int, *, logprobs: bool) -> 
     kept, finish = ranked[:count], ranked[0][-1]
     if isinstance(finish, Finish) and finish.usage:
         spent = finish.usage.completion_tokens + sum(map(_length, ranked[count:]))
-        kept[0][-1] = replace(finish, usage=replace(finish.usage, completion_tokens=spent))
+        starts = (event for events in replies for event in events if isinstance(event, Start))
+        cached = min((s.cached_tokens for s in starts if s.cached_tokens is not None), default=None)
+        usage = replace(finish.usage, completion_tokens=spent, cached_tokens=cached)
+        kept[0][-1] = replace(finish, usage=usage)
     return kept if logprobs else [list(map(_without_logprobs, events)) for events in kept]
 
 

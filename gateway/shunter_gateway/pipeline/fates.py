@@ -17,7 +17,7 @@ _EMULATED: dict[str, Set[str]] = {
 # Passing over one of these changes a reply's flavour, but breaks no caller's code.
 _HINTS = (SAMPLING - {"logit_bias", "min_tokens", "ignore_eos", "stop_token_ids"}) | {
     *("thinking", "reasoning_history", "template_variables"),
-    *("name", "context", "add_special_tokens", "strict_tools"),
+    *("name", "context", "add_special_tokens", "strict_tools", "prediction"),
 }
 
 

@@ -20,6 +20,7 @@ _PARTS = {
 _PLAIN_FIELDS = (
     *("parallel_tool_calls", "thinking", "logprobs", "continue_final_message"),
     *("template_variables", "prior_tokens", "adapter", "context", "truncate"),
+    *("cache_salt", "prediction"),
 )
 # Clients send these values on every call, and they ask for what any engine does anyway.
 _NO_EFFECT: dict[str, Any] = {

@@ -124,10 +124,16 @@ class PromptedEngine(Engine):
             logprobs=request.logprobs,
             prompt_logprobs=bool(request.echo) and request.logprobs is not None,
             adapter=request.adapter,
+            cache_salt=request.cache_salt,
+            prediction=self._predicted(request.prediction, room),
             extra=request.extra,
         )
         ignored = (*self._ignored(request, asked), *(grammar.ignored if grammar else ()))
         return _Job(plan, prompt, asked, room, ignored)
+
+    def _predicted(self, text: str | None, room: int) -> tuple[int, ...]:
+        """Only as much as could be written. Tokens average far fewer than 16 characters."""
+        return tuple(self._tokenizer.encode(text[: 16 * room], control=False)) if text else ()
 
     def _after_reasoning(self, job: _Job, transcript: Transcript) -> TokenRequest:
         """The rest of a reply whose reasoning was cut off. The engine has its prompt cached."""

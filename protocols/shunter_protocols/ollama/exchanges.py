@@ -121,6 +121,8 @@ def _summary(finish: Finish, stamp: Stamp) -> Json:
     if finish.usage:
         summary["prompt_eval_count"] = finish.usage.prompt_tokens
         summary["eval_count"] = finish.usage.completion_tokens
+        if finish.usage.cached_tokens is not None:
+            summary["prompt_eval_cached_count"] = finish.usage.cached_tokens
     if finish.timings:
         summary["prompt_eval_duration"] = nanoseconds(finish.timings.prefill)
         summary["eval_duration"] = nanoseconds(finish.timings.decode)

@@ -22,6 +22,7 @@ from shunter_protocols.decoding import (
     can_continue,
     decode_base64,
     read_arguments,
+    read_cache_salt,
     read_logprobs,
     read_sampling,
     read_tool_choice,
@@ -106,6 +107,7 @@ def _complete_call(body: Fields, request: ChatRequest) -> Call:
         sampling=sampling,
         output_format=output_format,
         logprobs=read_logprobs(body),
+        cache_salt=read_cache_salt(body),
         context=options.take("num_ctx", _Count) or None,
         truncate=body.take("truncate", bool, True),
     )

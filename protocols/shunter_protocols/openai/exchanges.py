@@ -97,8 +97,12 @@ class _Completion(Exchange):
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
         }
-        if cached := [usage.cached_tokens for usage in prompts if usage.cached_tokens is not None]:
-            body["prompt_tokens_details"] = {"cached_tokens": sum(cached)}
+        cached: dict[int, list[int]] = {}
+        for index, usage in usages.items():
+            if usage.cached_tokens is not None:
+                cached.setdefault(index // self.call.choices, []).append(usage.cached_tokens)
+        if cached:  # the choice that found least is the one that read the prompt for the others
+            body["prompt_tokens_details"] = {"cached_tokens": sum(map(min, cached.values()))}
         return body
 
 

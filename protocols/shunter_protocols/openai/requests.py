@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from shunter import ChatRequest, OutputFormat, RawPrompt
-from shunter_protocols.decoding import can_continue, read_logprobs, read_sampling
+from shunter_protocols.decoding import can_continue, read_cache_salt, read_logprobs, read_sampling
 from shunter_protocols.exchange import BeamSearch, Call
 from shunter_protocols.formats import read_format
 from shunter_protocols.openai.messages import read_messages
@@ -106,6 +106,8 @@ def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping
         "sampling": sampling,
         "output_format": output_format,
         "echo": body.take("echo", bool),
+        "cache_salt": read_cache_salt(body),
+        "prediction": _read_prediction(body.child("prediction")),
         "extra": {key: v for key, v in body.take_rest().items() if v != _NO_EFFECT.get(key)},
     }
     untaken = body.untaken()
@@ -121,6 +123,16 @@ def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping
         essential=_ESSENTIAL,
         field_names={**names, **synonyms, **format_names},
     )
+
+
+def _read_prediction(prediction: Fields) -> str | None:
+    prediction.take("type", Literal["content"])
+    if not isinstance(prediction.peek("content"), list):
+        return prediction.take("content", str) or None
+    parts = prediction.children("content")
+    for part in parts:
+        part.take("type", Literal["text"])
+    return "".join(part.require("text", str) for part in parts) or None
 
 
 def _read_prompts(body: Fields) -> Sequence[str | tuple[int, ...]]:

@@ -127,7 +127,7 @@ class Drafter:
         return list(zip(guess.tokens[:length], chances, strict=False))
 
     def _habits_of(self, job: Job) -> _Habits:
-        habits = self._habits[job.salt] = self._habits.pop(job.salt, None) or _Habits()
+        habits = self._habits[job.salt] = self._habits.pop(job.salt, _Habits())
         if len(self._habits) > _SALTS:
             del self._habits[next(iter(self._habits))]
         return habits

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shunter_engines.llamacpp.admission import Sequence
 from shunter_engines.llamacpp.binding import Context
 from shunter_engines.llamacpp.drafts.odds import GRADES, Guess, Kind, Odds
+from shunter_engines.llamacpp.jobs import Job
 from shunter_engines.llamacpp.prefixes.cache import PrefixCache, Scope, Slot
 from shunter_engines.llamacpp.scheduler import Run
 
@@ -23,7 +23,7 @@ class SmallModel:
         self._context = context
         self._cache = cache
         self._vocabulary = vocabulary
-        self._slots: dict[Sequence, Slot] = {}
+        self._slots: dict[Job, Slot] = {}
         self._spent: float | None = None
         self._savings: list[float] = []
         self._rest = 0
@@ -32,11 +32,11 @@ class SmallModel:
     def pays(self) -> bool:
         return self._rest <= 0
 
-    def guess(self, writers: Mapping[Sequence, Odds]) -> dict[Sequence, Guess]:
+    def guess(self, writers: Mapping[Job, Odds]) -> dict[Job, Guess]:
         began = time.perf_counter()
         runs = self._catch_up([w for w in writers if self._can_read(w)])
         read = sum(len(run.tokens) for run in runs.values())
-        guesses: dict[Sequence, Guess] = {}
+        guesses: dict[Job, Guess] = {}
         chances = dict.fromkeys(runs, 1.0)
         for depth in range(_LONGEST):
             if not (runs and self._decode(runs, keep=not depth)):
@@ -68,14 +68,14 @@ class SmallModel:
             self._rest = _REST_STEPS if sum(self._savings) < 0 else 0
             self._savings.clear()
 
-    def forget(self, writer: Sequence) -> None:
+    def forget(self, writer: Job) -> None:
         if slot := self._slots.pop(writer, None):
             self._cache.release(slot)
 
     def close(self) -> None:
         self._context.close()
 
-    def _can_read(self, writer: Sequence) -> bool:
+    def _can_read(self, writer: Job) -> bool:
         slot = self._slots.get(writer)
         unread = writer.tokens[len(slot.tokens) :] if slot else writer.tokens
         if not unread or min(unread) < 0 or max(unread) >= self._vocabulary:
@@ -86,7 +86,7 @@ class SmallModel:
             self._slots[writer] = self._cache.claim(match, writer.tokens, scope)
         return writer in self._slots
 
-    def _catch_up(self, writers: list[Sequence]) -> dict[Sequence, Run]:
+    def _catch_up(self, writers: list[Job]) -> dict[Job, Run]:
         """At most a batch in a step, so that reading a long prompt freezes no stream."""
         runs, budget = {}, self._context.batch_size
         for writer in sorted(writers, key=lambda w: len(w.tokens) - len(self._slots[w].tokens)):
@@ -98,7 +98,7 @@ class SmallModel:
         needed = self._context.batch_size - budget + _LONGEST * len(runs)
         return runs if self._cache.free(needed) else {}
 
-    def _decode(self, runs: dict[Sequence, Run], *, keep: bool) -> bool:
+    def _decode(self, runs: dict[Job, Run], *, keep: bool) -> bool:
         if (decoded := self._context.decode(list(runs.values()))) and keep:
             for writer, run in runs.items():
                 self._cache.extend(self._slots[writer], run.tokens)
