@@ -157,4 +157,4 @@ class Simulation:
         assert self.cache.used == self.memory.used <= self.cache.cells
         for slot in self.cache.slots:
             assert self.memory.tokens(slot.id) == list(self.memory.states[slot.id]) == slot.tokens
-            assert len(slot.checkpoints) <= 2
+            assert len(slot.checkpoints) <= 3

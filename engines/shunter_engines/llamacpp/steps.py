@@ -21,6 +21,7 @@ from shunter_engines.llamacpp.scheduler import Run, Scheduler
 
 _log = logging.getLogger("shunter.llamacpp")
 _IDLE_SECONDS = 1  # before prefixes are stored
+_BLOCK_SECONDS = 0.05  # a slower disk is not waited for
 _STORING_SECONDS = 5  # at most, when the model is unloaded
 
 Output = Start | Echo | Tokens | Finish | ShunterError
@@ -76,7 +77,10 @@ class StepLoop:
                     self._await_command()
                 while not self._inbox.empty():
                     self._inbox.get()()
+                began = time.monotonic()
                 worked = self._step()
+                if worked:
+                    self._let_the_disk_catch_up(time.monotonic() - began)
             except Exception as error:
                 _log.exception("A step failed")
                 self._fail_all(f"Generation failed: {error}")
@@ -89,6 +93,14 @@ class StepLoop:
             self._inbox.get()()
         elif not self._run_command(within=_IDLE_SECONDS):
             archive.store()
+
+    def _let_the_disk_catch_up(self, seconds: float) -> None:
+        """A prefix comes a block at a time, and gets as much of the time as the steps do."""
+        deadline = time.monotonic() + seconds
+        while self._scheduler.held and (left := deadline - time.monotonic()) > 0:
+            self._flush()
+            if not self._run_command(within=min(left, _BLOCK_SECONDS)):
+                return
 
     def _run_command(self, within: float) -> bool:
         with contextlib.suppress(Empty):

@@ -11,7 +11,8 @@ import pytest
 from llama_cpp import mtmd_cpp as mtmd
 
 from shunter import ContextOverflow, EngineFailure, Image, InvalidRequest, Unsupported
-from shunter_engines.llamacpp import binding, cache, pictures
+from shunter_engines.llamacpp import binding, pictures
+from shunter_engines.llamacpp.prefixes import cache
 from shunter_engines.llamacpp.provider import LlamaCppProvider
 from tests.support.tiny_gguf import VOCABULARY, tiny_gguf
 from tests.support.tiny_vision import PROJECTORS, noise_picture, saved, tiny_vision_model

@@ -1,5 +1,6 @@
 """Moves prefixes between the KV pool and the disk. Files are touched only by its own threads."""
 
+import contextlib
 import itertools
 import logging
 import time
@@ -43,6 +44,7 @@ class Archive:
         self._writer = ThreadPoolExecutor(1, "llama.cpp prefix writer")
         self._stored: dict[Slot, int] = {}  # each slot's `last_used` when it was stored
         self._storing: Future[None] | None = None
+        self._closed = False
 
     def fetch(self, slot: Slot, prompt: list[int], done: Callable[[], None]) -> bool:
         """Begin to fill a newly claimed slot. False if the disk can have nothing for it."""
@@ -82,13 +84,15 @@ class Archive:
             jobs = [(s, s.last_used, s.scope, s.tokens.copy(), self._ends(s)) for s in slots]
 
             def store_all() -> None:
-                for job in jobs:
-                    self._store(*job)
+                with contextlib.suppress(InterruptedError):
+                    for job in jobs:
+                        self._store(*job)
 
             self._storing = self._writer.submit(store_all)
             self._storing.add_done_callback(_report)
 
     def close(self) -> None:
+        self._closed = True
         for threads in (self._reader, self._writer):
             threads.shutdown(wait=False, cancel_futures=True)
 
@@ -109,9 +113,11 @@ class Archive:
         """Where entries end: after each block, or at each place that the memory can go on from."""
         if self._cache.trimmable:
             return list(range(BLOCK, len(slot.tokens) + 1, BLOCK))
-        # Ends within one block share a name. The earliest wins, since more prompts reach it.
-        ends = sorted({*slot.checkpoints, len(slot.tokens)}, reverse=True)
-        return sorted({end // BLOCK: end for end in ends if end >= WORTH_KEEPING}.values())
+        ends = [0]  # each is a whole copy, so it has to add enough to the one before
+        for end in sorted({*slot.checkpoints, len(slot.tokens)}):
+            if end >= ends[-1] + WORTH_KEEPING:
+                ends.append(end)
+        return ends[1:]
 
     def _store(
         self, slot: Slot, use: int, scope: Scope, tokens: list[int], ends: list[int]
@@ -121,10 +127,7 @@ class Archive:
             if end > len(chain.tokens):
                 break
             if (size := self._disk.touch(chain, end, now)) is None:
-                try:
-                    entry = self._copy_out(slot, use, end)
-                except InterruptedError:
-                    return
+                entry = self._copy_out(slot, use, end)
                 if not entry or len(entry.data) > room or not self._disk.write(chain, entry):
                     break
                 size = self._disk.touch(chain, end, now) or 0
@@ -145,10 +148,10 @@ class Archive:
                 copied.set_result(Entry(start, end, data) if data else None)
 
         self._post(copy)
-        try:
-            return copied.result(timeout=10)
-        except TimeoutError:  # the step loop has ended
-            raise InterruptedError from None
+        while not self._closed:  # then the step loop runs nothing more
+            with contextlib.suppress(TimeoutError):
+                return copied.result(timeout=0.1)
+        raise InterruptedError
 
     def _chain(self, scope: Scope, tokens: list[int]) -> Chain:
         """It ends before the first image, whose cells are not one for each position."""

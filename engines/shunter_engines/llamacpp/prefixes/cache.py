@@ -129,8 +129,9 @@ class PrefixCache:
         self._tree.extend(slot.id, tokens)
         if slot.pauses and slot.pauses[0] <= len(slot.tokens):
             slot.pauses = [pause for pause in slot.pauses if pause > len(slot.tokens)]
-            # States are large, so only two stay: the first, which is the most shared, and this.
-            slot.checkpoints = dict(sorted(slot.checkpoints.items())[:1])
+            # States are large, so three stay: the most shared, the one before, and this.
+            saved = sorted(slot.checkpoints.items())
+            slot.checkpoints = dict(saved[:1] + saved[-1:])
             slot.checkpoints[len(slot.tokens)] = self.memory.save(slot.id)
 
     def go_back(self, slot: Slot, length: int, state: object = None) -> None:
@@ -138,7 +139,7 @@ class PrefixCache:
         if state is not None and not self.memory.restore(slot.id, state):
             length = 0
         if length < len(slot.tokens):
-            slot.position = positions_in(slot.tokens[:length])
+            slot.position -= positions_in(slot.tokens[length:])
         if not self.memory.trim(slot.id, slot.position):
             length = slot.position = 0
             self.memory.trim(slot.id, 0)  # removing everything cannot fail

@@ -17,7 +17,9 @@ BLOCK = 32
 
 _log = logging.getLogger("shunter.llamacpp")
 _FORMAT = b"SHKV0001"
-_HEADER = struct.Struct("<8s32sIII")  # format, key, first token, end, CRC-32 of the data
+_HEADER = struct.Struct(
+    "<8s32sIII"
+)  # format, key, first token, end, CRC-32 of first token and data
 _LEFT_FREE = 2**30
 _TIDY_TO = 0.9
 
@@ -85,7 +87,7 @@ class Disk:
 
     def write(self, chain: Chain, entry: Entry) -> bool:
         start, end, data = entry
-        header = _HEADER.pack(_FORMAT, chain.key(end), start, end, zlib.crc32(data))
+        header = _HEADER.pack(_FORMAT, chain.key(end), start, end, zlib.crc32(data, start))
         try:
             self._make_room(len(header) + len(data))
             # It is made for its owner alone, and gets its name only once it is whole.
@@ -112,7 +114,7 @@ class Disk:
                     return None
                 data = bytearray(os.fstat(file.fileno()).st_size - _HEADER.size)
                 file.readinto(data)
-            if zlib.crc32(data) == checksum:
+            if zlib.crc32(data, start) == checksum:
                 return Entry(start, end, data)
             path.unlink()  # so that it is written anew
         except (OSError, struct.error):

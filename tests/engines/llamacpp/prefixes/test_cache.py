@@ -104,6 +104,11 @@ class TestMemoryThatCannotBeTrimmed:
         cached = [run.ask(SYSTEM + text(start, 50)).cached for start in (500, 600, 700)]
         assert cached == [0, 0, 100]
 
+    def test_a_short_shared_start_does_not_displace_the_system_prompt(self, run):
+        run.ask(SYSTEM[:20] + text(900, 50))
+        cached = [run.ask(SYSTEM + text(start, 50)).cached for start in (500, 600, 700, 800)]
+        assert cached == [0, 20, 100, 100]
+
     def test_a_checkpoint_that_fails_to_load_means_starting_over(self, run):
         run.ask(SYSTEM, reply=10)
         run.memory.restores = False

@@ -120,6 +120,7 @@ async def test_other_weights_with_the_same_name_size_and_date_are_a_miss(model):
 
 DAMAGE = {
     "a flipped bit": lambda data, other: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:],
+    "a wrong start": lambda data, other: data[:40] + bytes([data[40] ^ 128]) + data[41:],
     "half written": lambda data, other: data[: len(data) // 2],
     "empty": lambda data, other: b"",
     "a later format": lambda data, other: b"SHKV0002" + data[8:],
