@@ -25,6 +25,8 @@ class Sequence:
     salt: str | None = None
     scoring: bool = False
     """Whether logits are wanted for each token of the prompt, so that none may come cached."""
+    repeats: bool = True
+    """Whether it is greedy or seeded, so that a second one should get the same reply."""
 
     @property
     def scope(self) -> Scope:
@@ -69,9 +71,8 @@ class Queue(Generic[S]):
 
     def choose(self, running: Mapping[S, Slot]) -> tuple[S, Match] | None:
         ready = []
-        for sequence in itertools.islice(self._order, _CONSIDERED):
-            if self._follows(sequence, running):
-                continue
+        free = (sequence for sequence in self._order if not self._follows(sequence, running))
+        for sequence in itertools.islice(free, _CONSIDERED):
             match = self._cache.match([] if sequence.scoring else sequence.tokens, sequence.scope)
             if not sequence.scoring and self._find_leader(sequence, match, running):
                 continue

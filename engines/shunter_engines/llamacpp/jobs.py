@@ -93,6 +93,7 @@ class JobBuilder:
             adapter=request.adapter,
             salt=request.cache_salt,
             scoring=request.prompt_logprobs,
+            repeats=sampling.seed is not None or not sampling.temperature,
             sampling=sampling,
             prompt_length=len(tokens),
             prediction=request.prediction,

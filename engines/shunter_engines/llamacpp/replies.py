@@ -9,6 +9,7 @@ from shunter_engines.llamacpp.logprobs import read_logprob
 from shunter_engines.llamacpp.scheduler import Run
 
 _ANY_LOGIT = np.zeros(1, np.float32)
+_LONGEST_FORCED_RUN = 64  # other requests wait meanwhile
 
 
 class ReplyWriter:
@@ -58,7 +59,9 @@ class ReplyWriter:
     def _force(self, job: Job) -> None:
         if not (self._forces and job.sampler and job.constraints and job.alternatives is None):
             return
-        while not job.outcome and (token := job.constraints.only_choice()) is not None:
+        for _ in range(_LONGEST_FORCED_RUN):
+            if job.outcome or (token := job.constraints.only_choice()) is None:
+                return
             # Through the sampler all the same, for its penalties and its random numbers.
             self._add(job, job.sampler.sample_among(np.array([token]), _ANY_LOGIT), ())
 

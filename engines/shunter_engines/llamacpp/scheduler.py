@@ -98,7 +98,7 @@ class Scheduler(Generic[S]):
 
     def room_for_drafts(self, plan: Mapping[S, Run]) -> int:
         """None while a prompt is read, which keeps the hardware busy as it is."""
-        if not all(run.outputs and not sequence.scoring for sequence, run in plan.items()):
+        if not all(run.outputs and self._is_writing(sequence) for sequence, run in plan.items()):
             return 0
         size = sum(len(run.tokens) for run in plan.values())
         return min(EXTRA_OUTPUTS, self._batch - size, self._cache.cells - self._cache.pinned - size)
@@ -179,14 +179,15 @@ class Scheduler(Generic[S]):
         return len(slot.tokens) >= slot.prompt_length - 1
 
     def _stretch(self, sequence: S) -> int:
-        """What can be read in one go, the last token apart.
+        """What can be read in one go, beyond the one token that a reply always gets.
 
         A prompt's last token gets a step of its own, as it does when the rest is cached. Large
         batches round differently, so otherwise a repeated request could get another reply.
         """
         slot = self.running[sequence]
         start = len(slot.tokens)
-        stretch = slot.pauses[0] - start if slot.pauses else self._pending(sequence) - 1
+        apart = sequence.repeats or sequence.scoring or self._is_writing(sequence)
+        stretch = slot.pauses[0] - start if slot.pauses else self._pending(sequence) - apart
         if sequence.scoring:
             return min(stretch, EXTRA_OUTPUTS)
         ahead = sequence.tokens[start : start + min(stretch, self._batch)]

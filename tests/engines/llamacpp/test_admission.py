@@ -47,11 +47,13 @@ def test_a_follower_goes_on_where_a_cancelled_leader_stopped():
     assert (follower.cached, run.decoded) == (64, 301)
 
 
-def test_a_follower_holds_up_nobody():
+def test_followers_hold_up_nobody():
     run = Simulation(batch=64)
-    _, follower, stranger = run.add([*SYSTEM, 1]), run.add([*SYSTEM, 2]), run.add(text(900, 5))
+    _, *followers = [run.add([*SYSTEM, 500 + n]) for n in range(20)]
+    stranger = run.add(text(900, 5))
     run.step()
-    assert (follower.admissions, stranger.admissions) == (0, 1)
+    run.step()
+    assert (sum(each.admissions for each in followers), stranger.admissions) == (0, 1)
 
 
 @any_memory

@@ -20,6 +20,12 @@ def test_a_prompt_alone_is_read_in_whole_batches_and_its_last_token_apart():
     assert [sizes(run.step())[request] for _ in range(5)] == [64, 64, 21, 1, 1]
 
 
+def test_a_prompt_whose_reply_is_random_anyway_is_read_to_its_end():
+    run = Simulation(batch=64)
+    request = run.add(text(0, 150), reply=2, repeats=False)
+    assert [sizes(run.step())[request] for _ in range(4)] == [64, 64, 22, 1]
+
+
 def test_a_long_prompt_does_not_freeze_a_stream():
     run = Simulation(chunk=16)
     writer = run.add(text(0, 5), reply=100)
@@ -151,6 +157,7 @@ def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
             adapter = rng.choice([None, None, "a"]) if mixed else None
             scoring = mixed and rng.random() < 0.5 and not any(map(is_image, prompt))
             fields = {"adapter": adapter, "scoring": scoring, "salt": rng.choice([None, None, "s"])}
+            fields["repeats"] = rng.random() < 0.5
             for _ in range(rng.choice([1, 1, 1, 3])):
                 requests[run.add(prompt, reply, **fields)] = (prompt, reply)
         if rng.random() < 0.04 and run.scheduler.sequences:

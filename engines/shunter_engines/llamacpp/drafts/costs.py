@@ -44,22 +44,25 @@ class CostCurve:
 
 
 def best_length(
-    cost: Callable[[int], float | None], size: int, sure: int, chances: Sequence[float]
+    cost: Callable[[int], float | None],
+    slope: float,
+    size: int,
+    sure: int,
+    chances: Sequence[float],
 ) -> int:
     """How many guessed tokens to add to a step of `size`, which gives `sure` tokens without them.
 
-    `chances` has each token's chance to be kept, best first. An unknown size is taken to cost no
-    more than the one below, so that it gets tried.
+    `chances` has each token's chance to be kept, best first. In a size whose `cost` is not known,
+    a token is taken to cost the least that was seen below it, or `slope` of a step of one.
     """
-    if (seconds := cost(size)) is None:
-        return 0
-    best, best_rate, expected, measured = 0, _MARGIN * sure / seconds, float(sure), size
+    usual = 1 + slope * (size - 1)
+    seconds = (measured := cost(size)) or usual
+    per_token = slope * seconds / usual
+    best, best_rate, expected = 0, _MARGIN * sure / seconds, float(sure)
     for length, chance in enumerate(chances, 1):
-        if (known := cost(size + length)) is not None:
-            seconds, measured = known, size + length
-        elif size + length > 2 * measured + 2:
-            continue
         expected += chance
-        if expected / seconds > best_rate:
-            best, best_rate = length, expected / seconds
+        if known := measured and cost(size + length):
+            per_token = max(0, min(per_token, (known - seconds) / length))
+        if (rate := expected / (known or seconds + per_token * length)) > best_rate:
+            best, best_rate = length, rate
     return best

@@ -79,9 +79,9 @@ class Drafter:
         ]
         candidates.sort(key=lambda candidate: -candidate[0])
         chances = [chance for chance, _, _ in candidates[: max(0, room)]]
-        cost = (lambda n: 1 + self._slope * (n - 1)) if seeded else self._costs.seconds
+        cost = (lambda size: None) if seeded else self._costs.seconds
         drafts: dict[Job, list[int]] = {}
-        for _, job, token in candidates[: best_length(cost, size, len(plan), chances)]:
+        for _, job, token in candidates[: best_length(cost, self._slope, size, len(plan), chances)]:
             drafts.setdefault(job, []).append(token)
         return drafts
 

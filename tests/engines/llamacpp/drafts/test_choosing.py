@@ -55,12 +55,12 @@ def test_odds_follow_what_is_written_and_pass_it_on():
     assert Odds(habits).of(first) > 0.85 > 0.1 > odds.of(second)
 
 
-def settled_length(true_cost, chance):
+def settled_length(true_cost, chance, slope=0.35):
     """The draft length that is chosen most, on hardware that is noisy and slows down."""
     rng, curve, lengths = random.Random(0), CostCurve(), []
     chances = [c for n in range(1, 32) if (c := chance**n) >= 0.15]
     for step in range(400):
-        lengths.append(best_length(curve.seconds, 1, 1, chances) if step % 10 else 0)
+        lengths.append(best_length(curve.seconds, slope, 1, 1, chances) if step % 10 else 0)
         disturbance = rng.choice([1] * 30 + [3]) * rng.uniform(0.98, 1.02)
         curve.record(1 + lengths[-1], true_cost(1 + lengths[-1]) * (1 + step / 400) * disturbance)
     return max(set(lengths[200:]), key=lengths[200:].count)
@@ -68,7 +68,7 @@ def settled_length(true_cost, chance):
 
 def test_a_flat_curve_gets_long_drafts_and_a_steep_one_none():
     assert settled_length(lambda size: 1 + 0.01 * size, chance=0.9) >= 15
-    assert settled_length(lambda size: size, chance=0.9) == 0
+    assert settled_length(lambda size: size, chance=0.9, slope=0.03) == 0
 
 
 def test_a_curve_with_teeth_gets_the_sizes_that_kernels_favour():
