@@ -6,8 +6,8 @@ from typing import Any
 
 from shunter_gateway.dialects.shapes import Schema
 
-# Before llguidance 1.8 a whitespace pattern repeats without end, so the separators hold it all.
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+# One layout, that of templates' `tojson`: keys can then be forced, and a past call stays cached.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _FORMATS = (
     *("date-time", "time", "date", "duration", "email"),
     *("hostname", "ipv4", "ipv6", "uuid", "uri"),

@@ -54,7 +54,7 @@ def test_the_next_turn_reuses_the_last_reply(smollm, call):
     follow_up = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"]} if call else {}
     messages += [reply, {"role": "user", "content": "Rain."} | follow_up]
     second = chat(smollm, messages=messages, max_tokens=1, **fields)
-    # This small model spaces a call's arguments as its template does not, so they are read again.
+    # This small model ends a call with other spacing than its dialect's, which is read again.
     assert cached(second) >= first["usage"]["total_tokens"] - (8 if call else 1)
     assert first["usage"]["completion_tokens"] > (16 if call else 4)
 
