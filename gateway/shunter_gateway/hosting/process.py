@@ -33,6 +33,7 @@ from shunter_gateway.hosting.frames import (
 T = TypeVar("T")
 _log = logging.getLogger("shunter.hosting")
 _NOTHING = msgspec.msgpack.Decoder(None)
+_GREETING_SECONDS = 120
 
 
 class Worker:
@@ -157,7 +158,11 @@ async def _spawn(python: str | None, *descriptors: int) -> asyncio.subprocess.Pr
 async def _shake_hands(connection: socket.socket, python: str) -> None:
     """The worker speaks first, and only its version, which any release can read."""
     connection.setblocking(False)
-    greeting = await asyncio.get_running_loop().sock_recv(connection, 256)
+    try:
+        async with asyncio.timeout(_GREETING_SECONDS):
+            greeting = await asyncio.get_running_loop().sock_recv(connection, 256)
+    except TimeoutError:
+        raise EngineFailure(f"{python} did not start a worker in {_GREETING_SECONDS} s.") from None
     theirs = greeting.decode(errors="replace").strip()
     if theirs != version():
         found = f"has Shunter {theirs}" if theirs else "could not start a worker (see the log)"

@@ -56,7 +56,7 @@ async def reply(engine: Engine, admitted: Admitted) -> Events:
                 yield event
                 if stops.matched is None:
                     continue
-                event = Finish(reason="stop", stop=stops.matched)
+                event = Finish(reason="tool_calls" if in_call else "stop", stop=stops.matched)
             if held := stops.release():
                 answer.append(held.text)
                 yield held

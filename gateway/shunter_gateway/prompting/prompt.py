@@ -125,6 +125,6 @@ def _tokenize(text: str, encode: Callable[[str], list[int]], context: int, field
 def _overflow(size: str, context: int, field: str) -> ContextOverflow:
     return ContextOverflow(
         f"The input is {size} tokens long, but the maximum context length is {context} tokens, "
-        "the reply included. Shorten the input, or raise the model's `context`.",
+        "the reply included. Shorten the input, or raise the model's `context` and any `num_ctx`.",
         field=field,
     )

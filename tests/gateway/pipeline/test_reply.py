@@ -18,6 +18,12 @@ from tests.support.gateway import PUPPET
 from tests.support.routes import Route, on_chat_routes, on_every_route
 
 
+def test_a_stop_string_after_a_call_still_ends_in_tool_calls(puppets):
+    call = [{"type": "tool_call", "id": "c", "name": "f"}, {"type": "arguments", "arguments": "{}"}]
+    [choice] = puppets.chat("plain", script=[*call, "HALT"], stop="HALT").json()["choices"]
+    assert choice["finish_reason"] == "tool_calls"
+
+
 @on_chat_routes
 @pytest.mark.parametrize(
     ("pieces", "text"),
