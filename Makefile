@@ -2,13 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint fields test-large test-reference test-vllm
+.PHONY: run test lint fields test-large test-reference test-vllm benchmark
 
 run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
 
 test: .venv/.dev ## All that the small models and real peers can show
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -29,6 +29,10 @@ test-vllm: .venv/.dev ## On vLLM's CPU build, in an environment of its own
 	scripts/vllm-cpu-env
 	.venv-vllm/bin/python -m pytest -m vllm tests/engines/vllm tests/conformance/test_vllm.py $(ARGS)
 	$(BIN)/pytest -m vllm tests/end_to_end $(ARGS)
+
+benchmark: .venv/.run ## Against llama-server and others: see docs/benchmarks.md
+	$(BIN)/pip install --quiet "llama-cpp-python[server]"
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
