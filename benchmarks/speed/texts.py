@@ -44,7 +44,9 @@ _ORDERS = (
 )
 ORDER_FIELDS = {
     **dict.fromkeys(("customer_name", "delivery_city", "product_name", "due_date"), "string"),
-    "quantity": "integer", "unit_price_euros": "number", "express_delivery": "boolean",
+    "quantity": "integer",
+    "unit_price_euros": "number",
+    "express_delivery": "boolean",
 }
 _TOOLS = (
     ("find_order", "Look up an order by its number", "order_number"),
