@@ -51,11 +51,11 @@ async def _free_text(client: Client, dice: Random, limit: int) -> None:
 
 async def _one_stream(client: Client, dice: Random) -> None:
     for _ in range(2):
-        await _free_text(client, dice, 96)
+        await _free_text(client, dice, 64)
 
 
 async def _eight_streams(client: Client, dice: Random) -> None:
-    await asyncio.gather(*(_free_text(client, dice, 48) for _ in range(8)))
+    await asyncio.gather(*(_free_text(client, dice, 32) for _ in range(8)))
 
 
 async def _shared_prompt(client: Client, dice: Random) -> None:
@@ -67,7 +67,7 @@ async def _extraction(client: Client, dice: Random) -> None:
     properties = {name: {"type": kind} for name, kind in texts.ORDER_FIELDS.items()}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     wanted = client.schema_field(schema | {"additionalProperties": False})
-    for _ in range(3):
+    for _ in range(2):
         messages = _ask("Extract the order in the message as JSON.", texts.order(dice))
         json.loads(await client.chat(messages, 200, response_format=wanted))
 
@@ -98,7 +98,7 @@ class Workload(NamedTuple):
     title: str
     run: Callable[[Client, Random], Awaitable[None]]
     tuned_flags: str
-    """The best that were found for llama-server."""
+    """Those that suit llama-server best here, as far as is known."""
     per_token: bool = False
     """Whether time is divided by the reply tokens, since their number is up to the model."""
     restarts: bool = False
@@ -112,7 +112,7 @@ WORKLOADS = {
     ),
     "shared": Workload("8 requests on a new system prompt", _shared_prompt, "--parallel 1"),
     "json": Workload("Extraction into a schema", _extraction, _NGRAMS.format(2, 3)),
-    "code": Workload("Reprinting code", _code_edit, _NGRAMS.format(2, 7), per_token=True),
+    "code": Workload("Reprinting code", _code_edit, _NGRAMS.format(3, 15), per_token=True),
     "restart": Workload("First token after a restart", _long_prompt, "--parallel 1", restarts=True),
     "agents": Workload("6 agents of 5 turns", _agents, "--parallel 1"),
 }
