@@ -132,8 +132,9 @@ def test_input_that_cannot_fit(gateway, route):
 
 @pytest.mark.parametrize("route", ROUTES[4:6], ids=str)
 def test_old_turns_are_dropped_on_the_ollama_api(gateway, route):
-    old = [{"role": role, "content": " word" * 150} for role in ("user", "assistant")] * 2
-    messages = [*old, {"role": "user", "content": "Write a long story."}]
+    late = "The train is late. " * 30
+    old = [{"role": role, "content": late} for role in ("user", "assistant")] * 2
+    messages = [*old, {"role": "user", "content": QUESTION}]
     for answer in ask_both(gateway, route, sampling=GREEDY | {"max_tokens": 1}, messages=messages):
         assert answer.headers["x-shunter-truncated"] == "1"
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from shunter_engines.llamacpp import binding
+from shunter_engines.llamacpp import assembly, binding
 from tests.support.tiny_gguf import VOCABULARY, WINDOW, tiny_gguf
 from tests.support.token_engine import EXACT, ask, loaded
 
@@ -86,6 +86,7 @@ async def test_prompts_may_part_in_the_middle(model):
 @pytest.mark.parametrize("model", UNTRIMMABLE, indirect=True)
 async def test_that_check_fails_if_the_memory_is_taken_for_trimmable(model, monkeypatch):
     monkeypatch.setattr(binding.Model, "memory_can_be_trimmed", True)
+    monkeypatch.setattr(assembly, "_LEAVES", 0)  # more would make room to forget no window
     if model.stem == "window":  # llama.cpp trims it without complaint
         with pytest.raises(AssertionError, match="differs from a fresh context"):
             await part_in_mid_prompt(model)
