@@ -2,13 +2,16 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
-from shunter import Message, Sampling, Tool, ToolCall, ToolChoice
+from shunter import Image, Message, Part, Sampling, Tool, ToolCall, ToolChoice, ToolResult
+from shunter_protocols.exchange import LinkedImage
 from shunter_protocols.wire import Fields
 
 _SAMPLING_TYPES = {field.name: field.type for field in msgspec.structs.fields(Sampling)}
@@ -20,6 +23,7 @@ _CONVENTIONS: dict[str, dict[int, int | None]] = {
 }
 _StopString = Annotated[str, Meta(max_length=1024)]
 _Stops = _StopString | Annotated[tuple[_StopString, ...], Meta(max_length=256)]
+_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,", re.IGNORECASE)
 
 
 def read_sampling(fields: Fields, synonyms: Mapping[str, str]) -> tuple[Sampling, dict[str, str]]:
@@ -27,16 +31,16 @@ def read_sampling(fields: Fields, synonyms: Mapping[str, str]) -> tuple[Sampling
 
     Also returns the synonym that the client used for each field.
     """
-    stop = fields.take("stop", _Stops, ())
-    values: dict[str, Any] = {
-        "stop": tuple(filter(None, [stop] if isinstance(stop, str) else stop))
-    }
+    values: dict[str, Any] = {"stop": ()}
     used = {}
     for key, name in ({name: name for name in _SAMPLING_TYPES} | dict(synonyms)).items():
         if (value := fields.peek(key)) is None:
             continue
         used[name] = key
-        if isinstance(value, int | float) and value in _CONVENTIONS.get(name, ()):
+        if name == "stop":
+            stop = fields.take(key, _Stops)
+            values[name] += tuple(filter(None, [stop] if isinstance(stop, str) else stop))
+        elif isinstance(value, int | float) and value in _CONVENTIONS.get(name, ()):
             values[name] = _CONVENTIONS[name][fields.take(key, int)]
         elif name == "logit_bias" and value == []:  # llama-server's clients send a list
             values[name] = dict(fields.take(key, list))
@@ -63,25 +67,35 @@ def read_function(function: Fields) -> Tool:
 
 
 def read_tool_choice(body: Fields, tools: Sequence[Tool]) -> ToolChoice | None:
-    declared = [tool.name for tool in tools]
     key = "tool_choice" if body.peek("function_call") is None else "function_call"
     if isinstance(body.peek(key), dict):
         choice = body.child(key)
         if key == "tool_choice":
             choice.take("type", Literal["function"])
             choice = choice.child("function")
-        if (name := choice.require("name", str)) not in declared:
-            raise body.invalid(key, f"names {name!r}, which is not in `tools`")
-        return ToolChoice(mode="required", name=name)
+        named = ToolChoice(mode="required", name=choice.require("name", str))
+        return checked_choice(body, key, named, tools)
     mode = body.take(key, Literal["none", "auto", "required"])
-    if mode == "required" and not declared:
+    return checked_choice(body, key, ToolChoice(mode=mode), tools) if mode else None
+
+
+def checked_choice(body: Fields, key: str, choice: ToolChoice, tools: Sequence[Tool]) -> ToolChoice:
+    if choice.name is not None and choice.name not in (tool.name for tool in tools):
+        raise body.invalid(key, f"names {choice.name!r}, which is not in `tools`")
+    if choice.mode == "required" and not tools:
         raise body.invalid(key, "requires a call, but there are no `tools`")
-    return ToolChoice(mode=mode) if mode else None
+    return choice
 
 
-def read_arguments(function: Fields) -> str:
+def tool_message(result: ToolResult, content: Sequence[Part]) -> Message:
+    """The content's text goes into the result, and its images after that."""
+    result = replace(result, text=Message(role="tool", parts=tuple(content)).text)
+    return Message(role="tool", parts=(result, *(p for p in content if isinstance(p, Image))))
+
+
+def read_arguments(function: Fields, key: str = "arguments") -> str:
     """A past call's arguments as JSON text. Clients mix up which API wants an object."""
-    arguments = function.take("arguments", str | dict[str, Any], {})
+    arguments = function.take(key, str | dict[str, Any], {})
     return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
 
 
@@ -97,6 +111,15 @@ def can_continue(message: Message) -> bool:
 def read_logprobs(body: Fields) -> int | None:
     alternatives: int = body.take("top_logprobs", Annotated[int, Meta(ge=0, le=20)], 0)
     return alternatives if body.take("logprobs", bool) or alternatives else None
+
+
+def read_image(fields: Fields, key: str, url: str) -> Image:
+    url = url.strip()
+    if url[:8].lower().startswith(("http://", "https://")):
+        return LinkedImage(url=url)
+    if not (prefix := _DATA_URL.match(url)):
+        raise fields.invalid(key, "must be a base64 data URL or an http(s) link")
+    return Image(data=decode_base64(fields, key, url[prefix.end() :]), media_type=prefix[1] or None)
 
 
 def decode_base64(fields: Fields, key: str, text: str) -> bytes:

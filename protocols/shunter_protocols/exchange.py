@@ -38,6 +38,8 @@ class Call(Struct, frozen=True, kw_only=True):
     beam_search: BeamSearch | None = None
     strict_tools: bool = False
     """The client counts on arguments that fit their schema."""
+    names_stop: bool = False
+    """The client is told which stop string matched, which remote servers do not say."""
     template: str | None = None
     """A Go template, in place of the model's own."""
     raw: bool = False
@@ -73,9 +75,6 @@ class Exchange(ABC):
     call: Call
 
     @abstractmethod
-    def __init__(self, body: bytes) -> None: ...
-
-    @abstractmethod
     def whole(self, model: str, replies: Sequence[Reply], stamp: Stamp) -> Json:
         """The unstreamed body, from one reply for each choice."""
 
@@ -92,5 +91,9 @@ class Exchange(ABC):
         """Something harmless that keeps a quiet stream open."""
 
     @abstractmethod
-    def failure(self, error: ShunterError) -> bytes:
+    def failure(self, model: str, error: ShunterError, stamp: Stamp) -> bytes:
         """An error in a stream whose status has been sent."""
+
+    def streams_error(self, error: ShunterError) -> bool:
+        """Whether this error belongs in the stream, even if it could still have a status."""
+        return False

@@ -1,6 +1,6 @@
 """An unstreamed reply is its events, folded."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from shunter import (
     ToolCallDelta,
     ToolCallStart,
 )
+from shunter_protocols.wire import dump
 
 
 class Reply(Struct, frozen=True, kw_only=True):
@@ -26,9 +27,11 @@ class Reply(Struct, frozen=True, kw_only=True):
     reasoning: str
     tool_calls: tuple[ToolCall, ...]
     finish: Finish
+    events: Sequence[Event]
+    """For an API that keeps their order."""
 
 
-def fold(events: Iterable[Event]) -> Reply:
+def fold(events: Sequence[Event]) -> Reply:
     echo = None
     text: list[str] = []
     logprobs: list[Logprob] = []
@@ -59,5 +62,11 @@ def fold(events: Iterable[Event]) -> Reply:
                         for start, pieces in calls
                     ),
                     finish=event,
+                    events=events,
                 )
     raise ValueError("the events hold no Finish")
+
+
+def half_a_call(name: str, arguments: str) -> str:
+    """A call that was cut off, as text, for an API whose arguments must be an object."""
+    return f'{{"name": {dump(name).decode()}, "arguments": {arguments}'

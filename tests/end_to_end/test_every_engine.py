@@ -84,7 +84,7 @@ def test_a_conversation_with_every_plain_role_and_wide_characters(gateway, route
     ]
     messages = [{"role": role, "content": text} for role, text in turns]
     limited = GREEDY | {"max_tokens": 3}
-    reference, other = ask_both(gateway, route, sampling=limited, messages=messages)
+    reference, other = ask_both(gateway, route, sampling=limited, **route.conversation(messages))
     assert other.prompt_tokens == reference.prompt_tokens
 
 
@@ -96,7 +96,9 @@ def test_a_past_tool_call_and_its_result(gateway, route):
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "c1", "content": "noon"},
     ]
-    _, other = ask_both(gateway, route, sampling=GREEDY | {"max_tokens": 2}, messages=messages)
+    _, other = ask_both(
+        gateway, route, sampling=GREEDY | {"max_tokens": 2}, **route.conversation(messages)
+    )
     assert other.status == 200
 
 
@@ -114,6 +116,18 @@ def test_a_stop_string_inside_a_token(gateway, route):
         assert (answer.text[-3:], answer.reason) == (" Pa", "stop")
 
 
+def test_anthropics_clients_learn_of_the_stop_sequence_and_of_the_prompts_size(gateway):
+    client, counts = gateway.anthropic(), set()
+    for model in ("reference", "other"):
+        asked = {"model": model, "messages": [{"role": "user", "content": QUESTION}]}
+        counts.add(client.messages.count_tokens(**asked).input_tokens)
+        asked |= {"stop_sequences": ["ris"], "extra_body": {"temperature": 0}}
+        with client.messages.stream(**asked, max_tokens=32_000) as stream:
+            message = stream.get_final_message()
+        assert (message.stop_reason, message.stop_sequence) == ("stop_sequence", "ris")
+    assert len(counts) == 1
+
+
 @pytest.mark.parametrize("route", ROUTES[:4], ids=str)
 def test_several_choices(gateway, route):
     _, other = ask_both(gateway, route, "Once upon a", {"max_tokens": 2, "seed": 1}, n=2)
@@ -124,10 +138,13 @@ def test_several_choices(gateway, route):
 @on_every_route
 def test_input_that_cannot_fit(gateway, route):
     for answer in ask_both(gateway, route, " word" * 3000, GREEDY):
-        assert answer.status == 400
+        assert answer.status == route.overflow_status
         assert str(CONTEXT) in answer.error
-        if not route.is_ollama:
-            assert answer.objects[0]["error"]["code"] == "context_length_exceeded"
+        if route.path == "/v1/messages":
+            assert answer.error.startswith("prompt is too long")
+        elif not route.is_ollama:
+            body = answer.objects[-1].get("response", answer.objects[-1])
+            assert body["error"]["code"] == "context_length_exceeded"
 
 
 @pytest.mark.parametrize("route", ROUTES[4:6], ids=str)

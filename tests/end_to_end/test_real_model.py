@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.assets import ROOT, small_gguf
-from tests.support.routes import CHAT_ROUTES, on_chat_routes, on_every_route
+from tests.support.routes import Route, on_chat_routes, on_every_route
 
 QUESTION = "What is the capital of France? Answer in one sentence."
 ASK = [{"role": "user", "content": QUESTION}]
@@ -87,14 +87,14 @@ def test_a_stop_string_inside_a_token(smollm, route):
 @on_every_route
 def test_input_that_cannot_fit_is_a_400_with_both_sizes(smollm, route):
     answer = route.ask(smollm, "cramped", " word" * 3000)
-    assert answer.status == 400
+    assert answer.status == route.overflow_status
     assert "is 30" in answer.error
     assert "512 tokens" in answer.error
 
 
 def test_ollama_drops_old_turns_and_says_how_many(smollm):
     old = [{"role": role, "content": " word" * 100} for role in ("user", "assistant")] * 4
-    answer = CHAT_ROUTES[-1].ask(smollm, "cramped", sampling=GREEDY, messages=old + ASK)
+    answer = Route("/api/chat", True).ask(smollm, "cramped", sampling=GREEDY, messages=old + ASK)
     assert answer.headers["x-shunter-truncated"] == "2"
     assert answer.prompt_tokens < 512 - 24
 

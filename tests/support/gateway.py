@@ -79,6 +79,11 @@ class Gateway:
     def log(self):
         return self._log_file.read_text()
 
+    def anthropic(self):
+        import anthropic  # slow, and few tests need it
+
+        return anthropic.Anthropic(base_url=self.url, api_key="unused", max_retries=0)
+
     def post(self, path, headers=None, **body):
         return self.http.post(path, json=body, headers=headers)
 

@@ -13,6 +13,23 @@ import shunter
 from shunter import Echo, Event, Finish, Logprob, ReasoningDelta, Sampling, TextDelta
 from shunter.testing import ScriptedEngine
 
+TWO_CALLS = [
+    {"type": "reasoning", "text": "hm"},
+    "On it.",
+    {"type": "tool_call", "id": "a", "name": "f"},
+    {"type": "arguments", "arguments": '{"q":'},
+    {"type": "arguments", "arguments": '"x"}'},
+    {"type": "tool_call", "id": "b", "name": "g"},
+    {"type": "arguments", "arguments": "{}"},
+    {"type": "finish", "reason": "tool_calls"},
+]
+
+
+def calling(name, *pieces):
+    """The steps of one tool call."""
+    arguments = ({"type": "arguments", "arguments": piece} for piece in pieces)
+    return [{"type": "tool_call", "id": f"call_{name}", "name": name}, *arguments]
+
 
 class Puppet(ScriptedEngine):
     """Declares nothing but the script, so that the gateway has to supply the rest."""

@@ -82,6 +82,13 @@ class ImageLinksConfig(Struct, frozen=True, kw_only=True):
                 ) from None
 
 
+class ResponsesConfig(Struct, frozen=True, kw_only=True):
+    """The bounds on stored responses. With either at 0, none is stored."""
+
+    days: Annotated[float, Meta(ge=0)] = 30
+    max_mib: Annotated[int, Meta(ge=0)] = 1024
+
+
 class Config(Struct, frozen=True, kw_only=True):
     models: dict[str, ModelConfig] = {}
     models_dir: _Name | None = None
@@ -90,3 +97,4 @@ class Config(Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[_Name, ...] = ()
     allowed_origins: tuple[_Name, ...] = ()
     image_links: bool | ImageLinksConfig = False
+    responses: ResponsesConfig = ResponsesConfig()

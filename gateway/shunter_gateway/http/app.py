@@ -56,4 +56,6 @@ class _Errors:
     async def _no_route(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"][:200]
         hint = " The base URL of the OpenAI API ends in /v1." if f"/v1{path}" in self._paths else ""
+        if path.startswith("/v1/v1/"):
+            hint = " This client adds /v1 itself, so leave that out of its base URL."
         raise HTTPException(404, f"There is no route {path!r}.{hint}")

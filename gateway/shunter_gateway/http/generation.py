@@ -3,13 +3,16 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from shunter import Event, ShunterError
-from shunter_gateway.http.requests import disconnection
+from shunter_gateway.config import Config
+from shunter_gateway.http.requests import decode_body, disconnection, is_strict, model_name
 from shunter_gateway.http.responses import (
     error_response,
     ignored_header,
@@ -17,17 +20,53 @@ from shunter_gateway.http.responses import (
     model_headers,
     reportable,
 )
+from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.pipeline import Generation
-from shunter_protocols.exchange import Exchange, Stamp
+from shunter_protocols.exchange import Call, Exchange, Stamp
 from shunter_protocols.reply import fold
 
 HEARTBEAT_SECONDS = 20.0
+
+Keep = Callable[[], Awaitable[Sequence[str]]]
+"""Stores a complete reply before the client can ask for it. Returns the fields that it failed."""
+
+
+class Generating:
+    """From a decoded request to its model, and on to the response."""
+
+    def __init__(self, catalog: Catalog, config: Config) -> None:
+        self._catalog = catalog
+        self._config = config
+
+    def route(self, decode: Callable[[bytes], Exchange]) -> Callable[..., Awaitable[Response]]:
+        async def answer(request: Request) -> Response:
+            return await self.respond(request, await decode_body(request, decode))
+
+        return answer
+
+    async def respond(
+        self, request: Request, exchange: Exchange, keep: Keep | None = None
+    ) -> Response:
+        name = await model_name(request, self._catalog, exchange.call.model)
+        generation = await self.generation(request, exchange.call, name)
+        return GenerationResponse(exchange, generation, name, keep)
+
+    async def generation(self, request: Request, call: Call, name: str | None) -> Generation:
+        return Generation(
+            call,
+            await self._catalog.find(name),
+            strict=is_strict(request, self._config.strict),
+            image_links=self._config.image_links,
+        )
 
 
 class GenerationResponse(Response):
     """Headers wait for the first event, so that an error before it gets a real status."""
 
-    def __init__(self, exchange: Exchange, generation: Generation, name: str | None) -> None:
+    def __init__(
+        self, exchange: Exchange, generation: Generation, name: str | None, keep: Keep | None
+    ) -> None:
+        self._keep = keep
         self._exchange = exchange
         self._generation = generation
         self._model = name or generation.model.entry.name
@@ -70,20 +109,24 @@ class GenerationResponse(Response):
             async for index, event in events:
                 choices.setdefault(index, []).append(event)
         replies = [fold(choices[index]) for index in sorted(choices)]
-        return json_response(
-            self._exchange.whole(self._model, replies, self._stamp()), self._head()
-        )
+        body = self._exchange.whole(self._model, replies, self._stamp())
+        if self._keep:
+            self._generation.ignored.update(dict.fromkeys(await self._keep()))
+        return json_response(body, self._head())
 
     async def _stream(self) -> None:
         async with aclosing(self._generation.events()) as events:
             async for index, event in events:
                 await self._write(self._exchange.piece(self._model, index, event, self._stamp()))
+        if self._keep:
+            await self._keep()
         await self._write(self._exchange.ending(self._model, self._stamp()), last=True)
 
     async def _fail(self, error: ShunterError, scope: Scope, receive: Receive) -> None:
         self._notes.append(f"{type(error).__name__}: {error.message[:500]}")
-        if self._streaming:
-            await self._write(self._exchange.failure(error), last=True)
+        exchange = self._exchange
+        if self._streaming or (exchange.call.stream and exchange.streams_error(error)):
+            await self._write(exchange.failure(self._model, error, self._stamp()), last=True)
         else:
             await error_response(scope["path"], error, self._head())(scope, receive, self._send)
 

@@ -1,6 +1,9 @@
 """Reading a request's body and headers."""
 
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -9,7 +12,10 @@ from starlette.types import Receive
 from shunter import InvalidRequest
 from shunter_gateway.models.catalog import Catalog
 
+T = TypeVar("T")
+
 LARGEST_BODY = 64 * 2**20
+_QUICK_BODY = 2**18  # bytes; decoding more would hold up every stream
 
 
 async def read_body(request: Request) -> bytes:
@@ -25,6 +31,11 @@ async def read_body(request: Request) -> bytes:
         if (size := size + len(chunk)) > LARGEST_BODY:
             raise too_large
     return b"".join(chunks)
+
+
+async def decode_body(request: Request, decode: Callable[[bytes], T]) -> T:
+    body = await read_body(request)
+    return decode(body) if len(body) <= _QUICK_BODY else await asyncio.to_thread(decode, body)
 
 
 async def disconnection(receive: Receive) -> None:

@@ -9,11 +9,12 @@ from starlette.responses import Response
 
 from shunter import ShunterError
 from shunter_gateway.models.entries import Entry
-from shunter_protocols import ollama, openai
+from shunter_protocols import anthropic, ollama, openai
 from shunter_protocols.wire import dump
 
 _log = logging.getLogger("shunter.http")
 _LONGEST_HEADER = 2048  # proxies and clients refuse a response with much more
+_APIS = {"/api/": ollama, "/v1/messages": anthropic, "/v1/v1/messages": anthropic}
 _SAFE = "!#$&'()*+/:;=?@[]"
 
 REPORTING_HEADERS = (
@@ -34,7 +35,7 @@ def error_response(
     headers: Mapping[str, str] | None = None,
     status: int | None = None,
 ) -> Response:
-    api = ollama if path.startswith("/api/") else openai
+    api = next((api for start, api in _APIS.items() if path.startswith(start)), openai)
     usual_status, body = api.encode_error(error)
     headers = dict(headers or {})
     if error.retry_after is not None and math.isfinite(error.retry_after):

@@ -1,7 +1,7 @@
 """Every route, in one table."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,72 +11,64 @@ from starlette.routing import Route
 
 from shunter_gateway.config import Config
 from shunter_gateway.http.encoding import encoding_route
-from shunter_gateway.http.generation import GenerationResponse
-from shunter_gateway.http.requests import is_strict, model_name, read_body
+from shunter_gateway.http.generation import Generating
+from shunter_gateway.http.requests import decode_body, is_strict, read_body
 from shunter_gateway.http.responses import ignored_header, json_response
+from shunter_gateway.http.stored_responses import ResponsesRoutes
 from shunter_gateway.http.tokenizing import Tokenizing
 from shunter_gateway.models.cards import card_of, digest_of
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.digests import Digests
+from shunter_gateway.models.names import is_pattern
 from shunter_gateway.models.warmup import Warmup
-from shunter_gateway.pipeline.generation import Generation, refuse_in_strict_mode
-from shunter_protocols import ollama, openai
+from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_gateway.response_store import ResponseStore
+from shunter_protocols import anthropic, ollama, openai
 from shunter_protocols.card import ModelCard
-from shunter_protocols.exchange import Exchange
-
-_QUICK_BODY = 2**18  # bytes; decoding more would hold up every stream
 
 
 class Routes:
-    def __init__(self, catalog: Catalog, warmup: Warmup, config: Config) -> None:
+    def __init__(
+        self, catalog: Catalog, warmup: Warmup, stored: ResponseStore, config: Config
+    ) -> None:
         self._catalog = catalog
         self._warmup = warmup
         self._strict = config.strict
-        self._image_links = config.image_links
+        self._generating = Generating(catalog, config)
+        self._tokenizing = Tokenizing(catalog, self._generating, strict=config.strict)
+        self._responses = ResponsesRoutes(stored, self._generating, self._tokenizing)
         self._digests = Digests(catalog.resolver.home)
 
     def table(self) -> list[Route]:
         encode = partial(encoding_route, catalog=self._catalog, strict=self._strict)
-        tokenizing = Tokenizing(self._catalog, strict=self._strict)
+        answer, tokenizing = self._generating.route, self._tokenizing
         return [
             Route("/health", self._health),
             Route("/ready", self._ready),
             # OpenAI
-            Route("/v1/chat/completions", self._answer(openai.ChatCompletion), methods=["POST"]),
-            Route("/v1/completions", self._answer(openai.TextCompletion), methods=["POST"]),
+            Route("/v1/chat/completions", answer(openai.ChatCompletion), methods=["POST"]),
+            Route("/v1/completions", answer(openai.TextCompletion), methods=["POST"]),
             Route("/v1/embeddings", encode(openai.Embed), methods=["POST"]),
             Route("/v1/rerank", encode(openai.Rerank), methods=["POST"]),
             Route("/v1/models", self._list_models),
             Route("/v1/models/{name:path}", self._get_model),
+            *self._responses.table(),
+            # Anthropic
+            Route("/v1/messages", answer(anthropic.Messages), methods=["POST"]),
+            Route("/v1/messages/count_tokens", self._count_tokens, methods=["POST"]),
             # vLLM and llama-server
             Route("/tokenize", tokenizing.tokenize, methods=["POST"]),
             Route("/detokenize", tokenizing.detokenize, methods=["POST"]),
             # Ollama
             Route("/", self._banner),
             Route("/api/version", self._version),
-            Route("/api/chat", self._answer(ollama.Chat), methods=["POST"]),
-            Route("/api/generate", self._answer(ollama.Generate), methods=["POST"]),
+            Route("/api/chat", answer(ollama.Chat), methods=["POST"]),
+            Route("/api/generate", answer(ollama.Generate), methods=["POST"]),
             Route("/api/embed", encode(ollama.Embed), methods=["POST"]),
             Route("/api/embeddings", encode(ollama.RawEmbed), methods=["POST"]),
             Route("/api/tags", self._tags),
             Route("/api/show", self._show, methods=["POST"]),
         ]
-
-    def _answer(self, decode: Callable[[bytes], Exchange]) -> Callable[..., Awaitable[Response]]:
-        async def answer(request: Request) -> Response:
-            body = await read_body(request)
-            quick = len(body) <= _QUICK_BODY
-            exchange = decode(body) if quick else await asyncio.to_thread(decode, body)
-            name = await model_name(request, self._catalog, exchange.call.model)
-            generation = Generation(
-                exchange.call,
-                await self._catalog.find(name),
-                strict=is_strict(request, self._strict),
-                image_links=self._image_links,
-            )
-            return GenerationResponse(exchange, generation, name)
-
-        return answer
 
     async def _health(self, request: Request) -> Response:
         return json_response({"status": "ok"})
@@ -87,16 +79,28 @@ class Routes:
         return json_response({"status": "ready"})
 
     async def _list_models(self, request: Request) -> Response:
-        cards: Sequence[ModelCard] = await asyncio.gather(
-            *map(card_of, await self._catalog.models())
-        )
-        return json_response(openai.encode_models(cards))
+        models = await self._catalog.models()
+        cards: Sequence[ModelCard] = await asyncio.gather(*map(card_of, models))
+        if not _speaks_anthropic(request):
+            return json_response(openai.encode_models(cards))
+        aliased = [  # Claude Code lists only names that begin with "claude"
+            replace(card, name=alias)
+            for model, card in zip(models, cards, strict=True)
+            for alias in model.entry.config.aliases
+            if not (is_pattern(alias) or model.entry.adapter)
+        ]
+        return json_response(anthropic.encode_models([*cards, *aliased]))
 
     async def _get_model(self, request: Request) -> Response:
         if not (name := request.path_params["name"]):
             return await self._list_models(request)
         card = await card_of(await self._catalog.find(name))
-        return json_response(openai.encode_model(replace(card, name=name)))
+        api = anthropic if _speaks_anthropic(request) else openai
+        return json_response(api.encode_model(replace(card, name=name)))
+
+    async def _count_tokens(self, request: Request) -> Response:
+        exchange = await decode_body(request, anthropic.Messages)
+        return await self._tokenizing.count(request, exchange.call, anthropic.encode_count)
 
     async def _banner(self, request: Request) -> Response:
         return PlainTextResponse(ollama.BANNER)
@@ -117,3 +121,8 @@ class Routes:
             refuse_in_strict_mode(ignored)
         card = await card_of(await self._catalog.find(name))
         return json_response(ollama.encode_show(card), ignored_header(ignored))
+
+
+def _speaks_anthropic(request: Request) -> bool:
+    """Its model list has the same path as OpenAI's."""
+    return "anthropic-version" in request.headers

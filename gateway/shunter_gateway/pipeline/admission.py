@@ -67,7 +67,7 @@ def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admi
     # A server's own stops would also cut a call's arguments, or leave their tokens in the logprobs.
     can_line_up = whole.logprobs is not None and "tokenize" in capabilities  # and still count
     added_stops = not set(whole.sampling.stop) <= set(info.defaults.stop)
-    if added_stops and (whole.tools or can_line_up or "thinking" in by_dialect):
+    if added_stops and (whole.tools or can_line_up or "thinking" in by_dialect or call.names_stop):
         fates["stop"] = Fate.EMULATED
     if refused := next((need for need in fates if fates[need] is Fate.REFUSED), None):
         raise _refusal(refused, call, entry)

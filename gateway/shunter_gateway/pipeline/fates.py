@@ -37,6 +37,7 @@ def decide(need: str, capabilities: Set[str], by_dialect: Set[str], call: Call) 
     if need in _EMULATED and _EMULATED[need] <= capabilities:
         return Fate.EMULATED
     if need == "thinking.budget":  # a limit, but only where there is reasoning to limit
-        return Fate.REFUSED if "thinking" in capabilities | by_dialect else Fate.IGNORED
+        reasons = "thinking" in capabilities | by_dialect
+        return Fate.REFUSED if reasons and need not in call.implied else Fate.IGNORED
     is_hint = need in _HINTS or need.startswith(EXTRA) or need in call.implied
     return Fate.IGNORED if is_hint and need not in call.essential else Fate.REFUSED

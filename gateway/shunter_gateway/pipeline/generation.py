@@ -4,7 +4,15 @@ import time
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 
-from shunter import Event, InvalidRequest, ModelInfo, ShunterError, Start, Unsupported
+from shunter import (
+    ContextOverflow,
+    Event,
+    InvalidRequest,
+    ModelInfo,
+    ShunterError,
+    Start,
+    Unsupported,
+)
 from shunter_gateway.config import ImageLinksConfig
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import Admitted, admit, client_name
@@ -61,7 +69,7 @@ class Generation:
                             for item in held:
                                 yield item
                             held.clear()
-            except (InvalidRequest, Unsupported) as error:
+            except (ContextOverflow, InvalidRequest, Unsupported) as error:
                 raise _in_clients_terms(error, call) from None
 
     async def _admit(self, info: ModelInfo) -> list[Admitted]:

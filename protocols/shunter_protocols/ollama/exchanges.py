@@ -13,7 +13,7 @@ from shunter_protocols.logprobs import entries
 from shunter_protocols.ollama.errors import encode_error
 from shunter_protocols.ollama.requests import read_chat, read_generate
 from shunter_protocols.ollama.times import nanoseconds, timestamp
-from shunter_protocols.reply import Reply, fold
+from shunter_protocols.reply import Reply, fold, half_a_call
 from shunter_protocols.wire import Fields, dump
 
 
@@ -54,7 +54,7 @@ class _Generation(Exchange):
     def heartbeat(self, model: str, stamp: Stamp) -> bytes:
         return _line(self._object(model, stamp))
 
-    def failure(self, error: ShunterError) -> bytes:
+    def failure(self, model: str, error: ShunterError, stamp: Stamp) -> bytes:
         return _line(encode_error(error)[1])
 
     def _object(
@@ -70,8 +70,7 @@ class _Generation(Exchange):
             try:
                 arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
             except msgspec.DecodeError:
-                # This API cannot carry half a call, so it goes as text.
-                text += f'{{"name": {dump(call.name).decode()}, "arguments": {call.arguments}'
+                text += half_a_call(call.name, call.arguments)
                 continue
             whole = others.setdefault("tool_calls", [])
             function = {"index": len(whole), "name": call.name, "arguments": arguments}

@@ -22,5 +22,7 @@ _ERRORS: dict[type[ShunterError], tuple[int, str, str | None]] = {
 
 def encode_error(error: ShunterError) -> tuple[int, Json]:
     status, kind, code = next(row for cls, row in _ERRORS.items() if isinstance(error, cls))
+    if isinstance(error, NotFound) and error.field in ("response_id", "input"):
+        code = "not_found"
     body = {"message": error.message, "type": kind, "param": error.field, "code": code}
     return status, {"error": body}

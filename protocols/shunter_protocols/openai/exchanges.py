@@ -69,7 +69,7 @@ class _Completion(Exchange):
     def heartbeat(self, model: str, stamp: Stamp) -> bytes:
         return b": keep-alive\n\n"
 
-    def failure(self, error: ShunterError) -> bytes:
+    def failure(self, model: str, error: ShunterError, stamp: Stamp) -> bytes:
         return _server_sent(encode_error(error)[1])
 
     def _chunk(self, model: str, choices: list[Json], usage: Json | None, stamp: Stamp) -> bytes:

@@ -1,15 +1,12 @@
 """OpenAI's `messages`."""
 
-import re
 from typing import Any, Literal
 
-from shunter import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from shunter_protocols.decoding import decode_base64, read_arguments
-from shunter_protocols.exchange import LinkedImage
+from shunter import Message, Part, Reasoning, Text, ToolCall, ToolResult
+from shunter_protocols.decoding import read_arguments, read_image, tool_message
 from shunter_protocols.wire import Fields
 
 _Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,", re.IGNORECASE)
 
 
 def read_messages(body: Fields) -> tuple[Message, ...]:
@@ -28,9 +25,8 @@ def _read_message(message: Fields, index: int) -> Message:
     if role == "assistant":
         return Message(role=role, parts=_assistant_parts(message, content, index), name=name)
     if role in ("tool", "function"):
-        text = Message(role="tool", parts=content).text
-        result = ToolResult(text=text, call_id=message.take("tool_call_id", str), name=name)
-        return Message(role="tool", parts=(result, *(p for p in content if isinstance(p, Image))))
+        result = ToolResult(text="", call_id=message.take("tool_call_id", str), name=name)
+        return tool_message(result, content)
     return Message(role="user" if role == "user" else "system", parts=content, name=name)
 
 
@@ -71,9 +67,4 @@ def _read_part(part: Fields) -> Part:
         url = part.take(kind, str)
     else:
         url = part.child(kind).require("url", str)
-    url = url.strip()
-    if url[:8].lower().startswith(("http://", "https://")):
-        return LinkedImage(url=url)
-    if not (prefix := _DATA_URL.match(url)):
-        raise part.invalid(kind, "must be a base64 data URL or an http(s) link")
-    return Image(data=decode_base64(part, kind, url[prefix.end() :]), media_type=prefix[1] or None)
+    return read_image(part, kind, url)

@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from tests.support.proofs import END, QUESTION, chat, complete, continuation, ids, proves
-from tests.support.routes import Route, on_chat_routes, on_every_route
+from tests.support.routes import CHAT_ROUTES, LOGPROB_ROUTES, Route, on_logprob_routes
 
 PROMPT = "The train from Paris to"
 NOISE = 0.25  # a quantized model's logprobs vary with the size of the batch
@@ -24,7 +24,7 @@ def test_a_greedy_token_is_its_own_likeliest_alternative(smollm):
         assert -5 < entry["logprob"] <= 0
 
 
-@on_every_route
+@on_logprob_routes
 def test_the_tokens_add_up_to_text_that_a_stop_cuts(smollm, route):
     sampling = {"temperature": 0, "max_tokens": 12, "stop": ["ris", "France!"]}
     text = (
@@ -37,7 +37,7 @@ def test_the_tokens_add_up_to_text_that_a_stop_cuts(smollm, route):
     assert "".join(token for token, _ in answer.logprobs) == answer.text
 
 
-@on_chat_routes
+@pytest.mark.parametrize("route", [r for r in CHAT_ROUTES if r in LOGPROB_ROUTES], ids=str)
 def test_the_token_that_ends_a_reply_is_not_among_them(smollm, route):
     answer = route.ask(smollm, "tiny", QUESTION, {"temperature": 0}, **route.logprobs())
     assert "".join(token for token, _ in answer.logprobs) == answer.text

@@ -11,7 +11,7 @@ def test_a_models_name_overrules_the_body(puppets, route, name):
     answer = route.ask(
         puppets, "no-such-model", headers={"authorization": f"bearer {name}".encode()}
     )
-    assert {each["model"] for each in answer.objects} == {name}
+    assert answer.models == {name}
 
 
 @pytest.mark.parametrize(

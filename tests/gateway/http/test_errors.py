@@ -8,6 +8,7 @@ import pytest
 from tests.support.routes import ROUTES, on_every_route
 
 HI = [{"role": "user", "content": "Hi"}]
+_BLOCK_FIELDS = ("text", "include", "previous_response_id", "reasoning", "output_config", "store")
 
 
 @on_every_route
@@ -27,7 +28,7 @@ def test_an_unknown_model_is_a_404_with_a_suggestion(puppets, route):
 )
 def test_an_error_before_the_first_event_gets_a_real_status(puppets, route, kind, status):
     answer = route.ask(puppets, "able", script=[0.01, {"raise": kind, "message": "no\ngood"}])
-    assert answer.status == status
+    assert answer.status == (route.overflow_status if kind == "ContextOverflow" else status)
     assert "no\ngood" in answer.error
     assert answer.headers["x-shunter-model"] == "able"
 
@@ -83,7 +84,7 @@ def test_a_body_that_is_no_json_object_is_a_400(puppets, route, body, cause):
 def test_a_bad_value_is_a_400_that_names_the_field(puppets, route, sampling):
     answer = route.ask(puppets, "able", sampling=sampling)
     assert answer.status == 400
-    assert f"{next(iter(sampling))}`" in answer.error
+    assert f"{next(iter(sampling))}`" in answer.error.replace("stop_sequences", "stop")
 
 
 def test_empty_messages_are_a_400(puppets):
@@ -106,6 +107,7 @@ def test_a_body_above_the_limit_is_a_413(puppets):
 def test_no_mutation_of_a_request_is_a_server_error(puppets):
     chance = random.Random(7)
     call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    tool = {"name": "f", "type": "custom", "input_schema": {}, "format": {"type": "text"}}
     rich = {
         "messages": [
             {"role": "system", "content": "s", "name": "n"},
@@ -126,9 +128,12 @@ def test_no_mutation_of_a_request_is_a_server_error(puppets):
         return json.loads(json.dumps(chance.choice(odd)))
 
     statuses = set()
-    for _ in range(1200):
+    for _ in range(1800):
         route = chance.choice(ROUTES)
         body = route.body("tuned", sampling={"stop": ["x"], "seed": 1, "max_tokens": 3}) | rich
+        if route.in_blocks:
+            body |= {"messages": None, "tools": [tool, {"type": "custom", "name": "g"}]}
+            body |= route.conversation(rich["messages"]) | dict.fromkeys(_BLOCK_FIELDS)
         body = mutate(json.loads(json.dumps(body)))
         response = puppets.http.post(route.path, json=body)
         assert response.status_code < 500, (route, body, response.text)

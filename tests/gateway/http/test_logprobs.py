@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from shunter import Logprob
 from shunter_protocols import logprobs
 from tests.support.gateway import ABLE_PUPPET, serving
-from tests.support.routes import Route, on_every_route
+from tests.support.routes import Route, on_logprob_routes
 
 HI = [{"role": "user", "content": "Hi"}]
 TRAIN = [{"tokens": ["a", [0xF0, 0x9F]]}, {"tokens": [[0x9A]]}, {"tokens": [[0x82], "bc"]}]
@@ -28,7 +28,7 @@ def columns(answer):
     return {key: [value for piece in pieces for value in piece[key]] for key in pieces[0]}
 
 
-@on_every_route
+@on_logprob_routes
 @pytest.mark.parametrize(
     ("tokens", "kept"),
     [

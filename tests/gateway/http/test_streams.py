@@ -5,19 +5,10 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.support.gateway import ABLE_PUPPET, serving, wait_until
+from tests.support.puppet import TWO_CALLS
 from tests.support.routes import ROUTES, on_every_route
 
 HI = [{"role": "user", "content": "Hi"}]
-TWO_CALLS = [
-    {"type": "reasoning", "text": "hm"},
-    "On it.",
-    {"type": "tool_call", "id": "a", "name": "f"},
-    {"type": "arguments", "arguments": '{"q":'},
-    {"type": "arguments", "arguments": '"x"}'},
-    {"type": "tool_call", "id": "b", "name": "g"},
-    {"type": "arguments", "arguments": "{}"},
-    {"type": "finish", "reason": "tool_calls"},
-]
 
 
 @on_every_route
@@ -31,7 +22,7 @@ def test_any_text_survives_and_is_sent_as_ascii(puppets, route):
 @on_every_route
 def test_the_name_is_echoed_as_sent_and_the_route_is_in_the_headers(puppets, route):
     answer = route.ask(puppets, "ABLE:latest")
-    assert {each["model"] for each in answer.objects} == {"ABLE:latest"}
+    assert answer.models == {"ABLE:latest"}
     assert answer.headers["x-shunter-model"] == "able"
     assert answer.headers["x-shunter-engine"] == ABLE_PUPPET
 
@@ -125,8 +116,8 @@ def test_a_slow_start_is_bridged_with_keep_alives_and_may_still_fail(tmp_path):
         for route in [route for route in ROUTES if route.stream]:
             response = gateway.http.post(route.path, json=route.body("able", script=[0.3, "ok"]))
             assert route.read(response).text == "ok"
-            first = response.text.splitlines()[0]
-            assert first == ": keep-alive" or "ok" not in json.loads(first).values()
-            assert len(response.text.splitlines()) > 3
+            before = response.text.partition('"ok"')[0]
+            signs = (": keep-alive", '"done":false', "event: ping", "event: response.in_progress")
+            assert max(map(before.count, signs)) > 2
             late = route.ask(gateway, "able", script=[0.3, {"raise": "Busy", "message": "full"}])
             assert (late.status, late.error, late.reason) == (200, "full", None)

@@ -25,9 +25,11 @@ def gateway(tmp_path_factory):
 def test_reasoning_and_calls_are_read_out_of_text(gateway, route):
     script = ["<think>HALT?</think>", "<tool_", 'call>{"name": "f", "arguments": {"q": "HALT"}}']
     script.append("</tool_call>")
-    answer = route.ask(gateway, "hermes", sampling={"stop": ["HALT"]}, tools=TOOLS, script=script)
+    tools = route.tools({"name": "f"})
+    answer = route.ask(gateway, "hermes", sampling={"stop": ["HALT"]}, tools=tools, script=script)
     assert (answer.reasoning, answer.text) == ("HALT?", "")
-    assert json.dumps(answer.objects).count("HALT") == 2
+    repeats = route.path == "/v1/responses" and route.stream  # its last event holds all again
+    assert json.dumps(answer.objects[-1:] if repeats else answer.objects).count("HALT") == 2
     assert '"name": "f"' in json.dumps(answer.objects)
 
 

@@ -26,7 +26,13 @@ def test_zero_is_a_value_and_absence_is_none(puppets, route):
 def test_the_request_overrides_the_configs_defaults_but_stops_add_up(puppets, route):
     answer = route.ask(puppets, "tuned", sampling={"temperature": 0, "stop": ["X"]}, script=ECHO)
     sampling = json.loads(answer.text)["sampling"]
-    assert (sampling["temperature"], sampling["top_k"], sampling["stop"]) == (0, 7, ["X", "END"])
+    assert (sampling["temperature"], sampling["top_k"]) == (0, 7)
+    for stop in ("X", "END") if route.path == "/v1/messages" else ():  # matched by the gateway
+        assert (
+            route.ask(puppets, "tuned", sampling={"stop": ["X"]}, script=["a", stop, "b"]).text
+            == "a"
+        )
+    assert sampling["stop"] == ([] if route.path == "/v1/messages" else ["X", "END"])
 
 
 @on_chat_routes
@@ -110,7 +116,9 @@ def test_values_that_change_nothing_are_neither_refused_nor_reported(puppets, ro
     idle = {"logit_bias": {}, "min_tokens": 0, "ignore_eos": False, "stop_token_ids": []}
     idle |= {"skip_special_tokens": True, "spaces_between_special_tokens": True}
     fields = {"chat_template_kwargs": {}, "grammar": "", "logprobs": False}
-    if not route.is_ollama:
+    if route.in_blocks:
+        del fields["logprobs"]
+    elif not route.is_ollama:
         fields |= {"best_of": 1, "echo": False, "use_beam_search": False, "length_penalty": 1.0}
         fields |= {"continue_final_message": False, "add_generation_prompt": True, "functions": []}
     strict = {"x-shunter-strict": "true"}

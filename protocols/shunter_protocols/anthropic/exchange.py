@@ -1,0 +1,122 @@
+"""Replies to `/v1/messages`, whole and as server-sent events."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from shunter import Logprob, ShunterError, Start, Usage
+from shunter_protocols.anthropic.content import UNSIGNED
+from shunter_protocols.anthropic.errors import encode_error
+from shunter_protocols.anthropic.requests import read_call
+from shunter_protocols.blocks import Block, BlockExchange, Notices
+from shunter_protocols.exchange import Json
+from shunter_protocols.reply import half_a_call
+from shunter_protocols.wire import Fields
+
+_REASONS = {
+    "stop": "end_turn",
+    "length": "max_tokens",
+    "tool_calls": "tool_use",
+    "content_filter": "refusal",
+}
+_DELTAS = {
+    "reasoning": ("thinking_delta", "thinking"),
+    "text": ("text_delta", "text"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+class Messages(BlockExchange):
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self.call = read_call(Fields.parse(body))
+
+    def _begin(self, start: Start) -> Notices:
+        prompt, cached = start.prompt_tokens or 0, start.cached_tokens
+        usage = Usage(prompt_tokens=prompt, completion_tokens=0, cached_tokens=cached)
+        yield {"type": "message_start", "message": self._message([], usage)}
+
+    def _open(self, block: Block) -> Notices:
+        yield {"type": "content_block_start", "index": block.index, "content_block": _empty(block)}
+
+    def _grow(self, block: Block, text: str, logprobs: Sequence[Logprob]) -> Notices:
+        kind, key = _DELTAS[block.kind]
+        yield {
+            "type": "content_block_delta",
+            "index": block.index,
+            "delta": {"type": kind, key: text},
+        }
+
+    def _close(self, block: Block) -> Notices:
+        if block.kind == "reasoning":
+            delta = {"type": "signature_delta", "signature": block.signature or UNSIGNED}
+            yield {"type": "content_block_delta", "index": block.index, "delta": delta}
+        yield {"type": "content_block_stop", "index": block.index}
+
+    def _end(self) -> Notices:
+        yield {"type": "message_delta", "delta": self._stop(), "usage": _usage(self._finish.usage)}
+        yield {"type": "message_stop"}
+
+    def _wait(self) -> Notices:
+        yield {"type": "ping"}
+
+    def _fail(self, error: ShunterError) -> Notices:
+        yield encode_error(error)[1]
+
+    def _result(self) -> Json:
+        return self._message(list(map(_whole, self._blocks)), self._finish.usage) | self._stop()
+
+    def _message(self, content: list[Json], usage: Usage | None) -> Json:
+        return {
+            "id": f"msg_{self._stamp.reply_id}",
+            "type": "message",
+            "role": "assistant",
+            "model": self._model,
+            "content": content,
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": _usage(usage),
+        }
+
+    def _stop(self) -> Json:
+        """A stop string that the config adds is, to the client, the end of the turn."""
+        finish = self._finish
+        if finish.reason == "stop" and finish.stop in self.call.requests[0].sampling.stop:
+            return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop}
+        return {"stop_reason": _REASONS[finish.reason], "stop_sequence": None}
+
+
+def encode_count(tokens: int) -> Json:
+    return {"input_tokens": tokens}
+
+
+def _empty(block: Block) -> Json:
+    if block.kind == "call":
+        return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": {}}
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": "", "signature": ""}
+    return {"type": "text", "text": ""}
+
+
+def _whole(block: Block) -> Json:
+    if block.kind == "text":
+        return {"type": "text", "text": block.text}
+    if block.kind == "reasoning":
+        return _empty(block) | {"thinking": block.text, "signature": block.signature or UNSIGNED}
+    try:
+        return _empty(block) | {"input": msgspec.json.decode(block.text, type=dict[str, Any])}
+    except msgspec.DecodeError:
+        return {"type": "text", "text": half_a_call(block.name, block.text)}
+
+
+def _usage(usage: Usage | None) -> Json:
+    """Here the input leaves out what was cached."""
+    usage = usage or Usage(prompt_tokens=0, completion_tokens=0)
+    cached = min(usage.cached_tokens or 0, usage.prompt_tokens)
+    return {
+        "input_tokens": usage.prompt_tokens - cached,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": cached,
+        "output_tokens": usage.completion_tokens,
+    }

@@ -1,0 +1,102 @@
+"""The body of `/v1/messages`, as a `Call`."""
+
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from shunter import ChatRequest, OutputFormat, Tool, ToolChoice
+from shunter_protocols.anthropic.content import read_messages, skip_cache_control
+from shunter_protocols.decoding import can_continue, checked_choice, read_cache_salt, read_sampling
+from shunter_protocols.exchange import Call
+from shunter_protocols.formats import read_format
+from shunter_protocols.thinking import read_thinking
+from shunter_protocols.wire import Fields
+
+_MODES: dict[str, Any] = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
+_FIELD_NAMES = {
+    "images": "image",
+    "reasoning_history": "messages.content.thinking",
+    "tool_history": "messages.content.tool_use",
+    "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
+    "strict_tools": "tools.strict",
+    "continue_final_message": "assistant prefill",
+}
+_ESSENTIAL = frozenset(
+    f"extra.{name}" for name in ("mcp_servers", "container", "logprobs", "response_format")
+)
+# OpenAI's API has fields of these names and other meanings, so no upstream may be given them.
+_OWN_HINTS = ("metadata", "service_tier")
+
+
+def read_call(body: Fields) -> Call:
+    messages = read_messages(body)
+    last = messages[-1]
+    prefilled = can_continue(last) and bool(last.text)
+    if can_continue(last) and not prefilled and len(messages) > 1:
+        messages = messages[:-1]
+    declared = body.children("tools")
+    strict = [tool.take("strict", bool) for tool in declared]
+    request = ChatRequest(messages=messages, continue_final_message=prefilled or None)
+    request = _with_tools(request, tuple(map(_read_tool, declared)), body)
+    request, thinking_names = read_thinking(body, request)
+    output = body.child("output_config")
+    if request.thinking and request.thinking.enabled and (effort := output.take("effort", str)):
+        request = replace(request, thinking=replace(request.thinking, effort=effort))
+    formats = {
+        "output_config.format": _read_format(output.child("format")),
+        "output_format": _read_format(body.child("output_format")),
+    }
+    output_format, format_names = read_format(body, formats)
+    sampling, synonyms = read_sampling(body, {"stop_sequences": "stop"})
+    model, stream = body.take("model", str) or None, body.take("stream", bool, False)
+    salt = read_cache_salt(body)
+    skip_cache_control(body)
+    for key in _OWN_HINTS:
+        if body.take(key, Any):
+            body.pass_over(key)
+    extra = {key: value for key, value in body.take_rest().items() if value != []}
+    request = replace(
+        request, sampling=sampling, output_format=output_format, cache_salt=salt, extra=extra
+    )
+    return Call(
+        model=model,
+        requests=(request,),
+        stream=stream,
+        strict_tools=any(strict),
+        names_stop=True,
+        ignored=body.untaken(),
+        essential=_ESSENTIAL,
+        implied=frozenset({"thinking.budget"}),  # thinking cannot be asked for without one
+        field_names=_FIELD_NAMES | synonyms | format_names | thinking_names,
+    )
+
+
+def _read_tool(tool: Fields) -> Tool:
+    if tool.take("type", str, "custom") != "custom":
+        raise tool.invalid("type", "names one of Anthropic's own tools. Give an `input_schema`")
+    skip_cache_control(tool)
+    tool.take("eager_input_streaming", bool)  # arguments stream wherever they can
+    return Tool(
+        name=tool.require("name", str),
+        description=tool.take("description", str),
+        parameters=tool.take("input_schema", dict[str, Any]),
+    )
+
+
+def _with_tools(request: ChatRequest, tools: tuple[Tool, ...], body: Fields) -> ChatRequest:
+    wanted, choice = body.child("tool_choice"), None
+    if kind := wanted.take("type", Literal["auto", "any", "tool", "none"]):
+        name = wanted.require("name", str) if kind == "tool" else None
+        choice = checked_choice(
+            body, "tool_choice", ToolChoice(mode=_MODES[kind], name=name), tools
+        )
+    parallel = False if wanted.take("disable_parallel_tool_use", bool) else None
+    if not tools:
+        return request
+    return replace(request, tools=tools, tool_choice=choice, parallel_tool_calls=parallel)
+
+
+def _read_format(wanted: Fields) -> OutputFormat | None:
+    if not (wanted.take("type", Literal["json_schema"]) or wanted.peek("schema")):
+        return None
+    return OutputFormat(kind="json", spec=wanted.require("schema", dict[str, Any]))

@@ -1,0 +1,97 @@
+"""Stored responses: what a request wants of them, what is kept, and how it is shown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from shunter import InvalidRequest, NotFound
+from shunter_protocols.exchange import Json
+from shunter_protocols.wire import Fields
+
+_LONGEST_PAGE = 100
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    response: Json
+    """Without its `output`."""
+    inputs: Sequence[Json]
+    """The whole conversation before it, so that it needs no other record."""
+    outputs: Sequence[Json]
+
+
+class Earlier(Struct, frozen=True, kw_only=True):
+    """What the store holds of a request's references."""
+
+    previous: Record | None = None
+    items: Mapping[str, Json] = {}
+
+
+def references(body: Fields) -> tuple[str | None, list[str]]:
+    """The ids of the previous response, and of items. What is malformed is refused later."""
+    previous, given = body.peek("previous_response_id"), body.peek("input")
+    ids = [item.get("id") for item in given if is_reference(item)] if type(given) is list else []
+    return previous if type(previous) is str else None, [i for i in ids if type(i) is str]
+
+
+def is_reference(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    return item.get("type") == "item_reference" or not (item.get("type") or item.get("role"))
+
+
+def with_ids(items: Iterable[Json], reply_id: str) -> list[Json]:
+    """Each item gets an id of its own, since pages are found by them."""
+    listed: dict[str, Json] = {}
+    for index, item in enumerate(items):
+        given = item.get("id")
+        own = given if given and given not in listed else f"item_{reply_id}_{index}"
+        listed[own] = item | {"id": own}
+    return list(listed.values())
+
+
+def not_stored(kind: str, wanted: str, field: str) -> NotFound:
+    return NotFound(
+        f"The {kind} {wanted[:200]!r} was not found. It was deleted, has expired, or was never "
+        "stored.",
+        field=field,
+    )
+
+
+def encode_record(response_id: str, record: Record | None) -> Json:
+    record = _found(response_id, record)
+    return record.response | {"output": record.outputs}
+
+
+def encode_deletion(response_id: str, *, existed: bool) -> Json:
+    if not existed:
+        raise not_stored("response", response_id, "response_id")
+    return {"id": response_id, "object": "response", "deleted": True}
+
+
+def encode_items(response_id: str, record: Record | None, query: Mapping[str, str]) -> Json:
+    items = _found(response_id, record).inputs
+    order, limit = query.get("order", "desc"), query.get("limit", "20")
+    if order not in ("asc", "desc"):
+        raise InvalidRequest("`order` must be asc or desc.", field="order")
+    if limit not in map(str, range(1, _LONGEST_PAGE + 1)):
+        raise InvalidRequest(f"`limit` must be from 1 to {_LONGEST_PAGE}.", field="limit")
+    items = items if order == "asc" else items[::-1]
+    if after := query.get("after"):
+        if after not in (ids := [item["id"] for item in items]):
+            raise InvalidRequest("`after` is no item of this response.", field="after")
+        items = items[ids.index(after) + 1 :]
+    page = items[: int(limit)]
+    first, last = (page[0]["id"], page[-1]["id"]) if page else ("", "")
+    more = len(items) > len(page)
+    return {"object": "list", "data": page, "first_id": first, "last_id": last, "has_more": more}
+
+
+def encode_count(tokens: int) -> Json:
+    return {"object": "response.input_tokens", "input_tokens": tokens}
+
+
+def _found(response_id: str, record: Record | None) -> Record:
+    if record is None:
+        raise not_stored("response", response_id, "response_id")
+    return record

@@ -1,0 +1,152 @@
+"""Function, custom and namespace tools, all as the flat functions that a model knows."""
+
+import json
+import re
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from shunter import ChatRequest, Tool, ToolChoice
+from shunter_protocols.decoding import checked_choice, read_function
+from shunter_protocols.exchange import Json
+from shunter_protocols.wire import Fields
+
+_OWN = ("function", "custom", "namespace")
+_INPUT_OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
+# Up to the string's end, or to an escape that is not yet whole. A surrogate pair is one escape.
+_WHOLE_CHARACTERS = re.compile(
+    r'(?:[^"\\]+|\\["\\/bfnrt]|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(?!d[89a-f])[0-9a-f]{4})*',
+    re.IGNORECASE,
+)
+
+
+class Declared(NamedTuple):
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str | None = None
+    custom: bool = False
+
+
+class Toolbox:
+    """Hosted tools, such as web search, are left out and reported: Codex always sends some."""
+
+    def __init__(self, body: Fields) -> None:
+        given = body.peek("tools") or []
+        self.strict = False
+        self._body = body
+        self._tools: dict[str, Tool] = {}
+        self._declared: dict[str, Declared] = {}
+        self.add_from(body)
+        self.offered: list[Json] = [tool for tool in given if tool["type"] in _OWN]
+
+    def add_from(self, holder: Fields, namespace: str | None = None, purpose: str = "") -> None:
+        for tool in holder.children("tools"):
+            kind = tool.require("type", str)
+            if kind == "namespace" and namespace is None:
+                self.add_from(tool, tool.require("name", str), tool.take("description", str, ""))
+            elif kind in ("function", "custom"):
+                self.strict |= tool.take("strict", bool, False)
+                own = _read_custom(tool) if kind == "custom" else read_function(tool)
+                name = flat_name(namespace, own.name)
+                if name in self._tools:
+                    raise tool.invalid("name", f"makes a second tool called {name!r}")
+                description = "\n\n".join(filter(None, (purpose, own.description))) or None
+                self._tools[name] = replace(own, name=name, description=description)
+                self._declared[name] = Declared(own.name, namespace, kind == "custom")
+            else:
+                tool.take_rest()
+                self._body.pass_over(f"tools.{kind}")
+
+    def declared(self, name: str) -> Declared:
+        return self._declared.get(name) or Declared(name)
+
+    def put_into(self, request: ChatRequest) -> ChatRequest:
+        body, tools = self._body, tuple(self._tools.values())
+        if isinstance(body.peek("tool_choice"), dict):
+            tools, choice = self._read_choice(body.child("tool_choice"), tools)
+        else:
+            mode = body.take("tool_choice", Literal["none", "auto", "required"])
+            choice = ToolChoice(mode=mode) if mode else None
+        choice = choice and checked_choice(body, "tool_choice", choice, tools)
+        parallel = body.take("parallel_tool_calls", bool)
+        if not tools:
+            return request
+        return replace(request, tools=tools, tool_choice=choice, parallel_tool_calls=parallel)
+
+    def _read_choice(
+        self, choice: Fields, tools: tuple[Tool, ...]
+    ) -> tuple[tuple[Tool, ...], ToolChoice | None]:
+        if choice.peek("type") != "allowed_tools":
+            return tools, ToolChoice(mode="required", name=self._chosen(choice))
+        choice.take("type", str)
+        allowed = {self._chosen(each) for each in choice.children("tools")}
+        mode = choice.take("mode", Literal["auto", "required"], "auto")
+        return tuple(tool for tool in tools if tool.name in allowed), ToolChoice(mode=mode)
+
+    def _chosen(self, choice: Fields) -> str:
+        if choice.require("type", str) not in ("function", "custom"):
+            raise choice.invalid("type", "must be function or custom: no hosted tool is run here")
+        name = flat_name(choice.take("namespace", str), choice.require("name", str))
+        if name not in self._tools:
+            raise choice.invalid("name", f"names {name!r}, which is not in `tools`")
+        return name
+
+
+def flat_name(namespace: str | None, name: str) -> str:
+    return f"{namespace.removesuffix('__')}__{name}" if namespace else name
+
+
+def custom_arguments(text: str) -> str:
+    return json.dumps({"input": text}, ensure_ascii=False)
+
+
+class CustomInput:
+    """Takes a custom tool's text out of its arguments, as they stream."""
+
+    def __init__(self) -> None:
+        self._sent: list[str] = []
+        self._unread = ""
+        self._inside = False
+
+    def feed(self, piece: str) -> str:
+        self._unread += piece
+        if not self._inside and (opening := _INPUT_OPENING.match(self._unread)):
+            self._inside, self._unread = True, self._unread[opening.end() :]
+        if not (self._inside and (whole := _WHOLE_CHARACTERS.match(self._unread))):
+            return ""
+        try:
+            text: str = json.loads(f'"{whole[0]}"', strict=False)
+        except ValueError:
+            return ""
+        self._unread = self._unread[whole.end() :]
+        self._sent.append(text)
+        return text
+
+    def finish(self, arguments: str, *, cut: bool) -> tuple[str, str]:
+        """What is still to send, and the whole. Arguments of another form are given as they are."""
+        if self._inside or cut:
+            return "", "".join(self._sent)
+        try:
+            text = json.loads(arguments)["input"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            text = None
+        text = text if isinstance(text, str) else arguments
+        return text, text
+
+
+def _read_custom(tool: Fields) -> Tool:
+    text: dict[str, Any] = {"type": "string"}
+    form = tool.child("format")
+    if form.take("type", Literal["text", "grammar"]) == "grammar":
+        definition = form.require("definition", str)
+        if form.require("syntax", Literal["lark", "regex"]) == "regex":
+            text["pattern"] = f"^(?:{definition})$"
+        else:  # the model is told, but not held to it
+            text["description"] = f"It must fit this Lark grammar:\n{definition}"
+            form.pass_over("definition")
+    return Tool(
+        name=tool.require("name", str),
+        description=tool.take("description", str),
+        parameters={"type": "object", "properties": {"input": text}, "required": ["input"]},
+    )
