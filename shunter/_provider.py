@@ -40,6 +40,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     context: int | None = None
     memory: int | None = None
     """An estimate of the bytes that the loaded model takes."""
+    gpu_share: float = 0
+    """How much of the loaded model lies on GPUs, from 0 to 1."""
     defaults: Sampling = Sampling()
     """The model's own sampling settings."""
     files: tuple[Path, ...] = ()
@@ -55,6 +57,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     chat_template: str | None = None
     metadata: dict[str, Any] = {}
     """Facts from the model file, under their GGUF keys."""
+    tensors: tuple[tuple[str, str, tuple[int, ...]], ...] = ()
+    """The name, type and shape of each."""
     runtime: str | None = None
     """The library that runs the model, with its version."""
 
@@ -111,6 +115,10 @@ class Provider(ABC):
     @abstractmethod
     async def describe(self, spec: ModelSpec) -> ModelInfo:
         """Say what the model is, quickly. Raise a `ShunterError` if it cannot be served."""
+
+    async def long_metadata(self, spec: ModelSpec) -> dict[str, Any]:
+        """What is too long for `ModelInfo.metadata`, such as the vocabulary. It is rarely asked."""
+        return {}
 
     def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:  # noqa: B027
         """Download or convert into `spec.folder`. The process may be killed at any moment."""

@@ -34,6 +34,7 @@ _CONVERTIBLE = Fit(score=50, reason="llama.cpp runs it on any hardware, once con
 _HUB_ID = re.compile(
     r"(https?://)?(www\.)?(hf|huggingface)\.co/\S+|\w[\w-]*/\w[\w.-]*(:[^:]+)?", re.ASCII
 )
+_GPU_BACKEND = re.compile(r"ggml-(cuda|hip|metal|sycl|vulkan)")
 _SAMPLING_KEYS = {
     "general.sampling.temp": "temperature",
     "general.sampling.top_p": "top_p",
@@ -69,6 +70,10 @@ class LlamaCppProvider(Provider):
 
     async def describe(self, spec: ModelSpec) -> ModelInfo:
         return await asyncio.to_thread(_describe, spec)
+
+    async def long_metadata(self, spec: ModelSpec) -> dict[str, Any]:
+        files = await asyncio.to_thread(weights.locate, spec)
+        return await asyncio.to_thread(weights.read_lists, files[0]) if files else {}
 
     def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
         for each in filter(None, (spec, companions.draft_spec(spec))):
@@ -116,6 +121,7 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         generates=not encoder,
         context=sizes.context,
         memory=sizes.memory,
+        gpu_share=_gpu_share(spec.options, metadata),
         defaults=_own_sampling(metadata),
         files=files,
         format="gguf",
@@ -124,8 +130,19 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         quantization=header.quantization,
         chat_template=metadata.pop("tokenizer.chat_template", None),
         metadata=metadata,
+        tensors=header.tensors,
         runtime=f"llama-cpp-python {version('llama-cpp-python')}",
     )
+
+
+def _gpu_share(options: Options, metadata: Mapping[str, Any]) -> float:
+    """Told from the backends that llama.cpp was built with, since asking it would load it."""
+    package = find_spec("llama_cpp")
+    files = Path(package.origin).parent.glob("lib/*") if package and package.origin else ()
+    if not any(_GPU_BACKEND.search(file.name) for file in files):
+        return 0
+    layers: int = metadata.get(f"{metadata.get('general.architecture')}.block_count", 0) + 1
+    return 1 if options.gpu_layers is None else min(1, options.gpu_layers / layers)
 
 
 def _own_sampling(metadata: Mapping[str, Any]) -> Sampling:

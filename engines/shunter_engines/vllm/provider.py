@@ -127,6 +127,7 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         capabilities=capabilities,
         generates="tokens" in capabilities,
         context=context or checkpoint.context(),
+        gpu_share=1 if version and machine.needs_gpu(version) else 0,
         defaults=own_sampling(_generation_config(spec, checkpoint)),
         files=checkpoint.weights(),
         format="safetensors",

@@ -7,7 +7,8 @@ import numpy as np
 
 from shunter_engines.llamacpp.binding.encoder import Rows
 from shunter_engines.llamacpp.encoder.inputs import Input
-from shunter_engines.llamacpp.weights.header import Header, Tensor
+from shunter_engines.llamacpp.weights.header import Header
+from shunter_engines.llamacpp.weights.parsing import Tensor
 
 
 class Segments:

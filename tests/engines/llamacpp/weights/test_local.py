@@ -145,6 +145,7 @@ def test_the_format_tables_agree_with_the_gguf_library():
     for kind, sizes in gguf.GGML_QUANT_SIZES.items():
         if kind.name != "Q8_1":  # never stored in a file
             assert quantizations.BLOCK_SIZES[kind] == sizes
+            assert quantizations.TENSOR_TYPES[kind] == kind.name
     for kind in set(gguf.LlamaFileType) - {gguf.LlamaFileType.GUESSED}:
         assert quantizations.FILE_TYPES[kind.name.partition("_")[2]] == kind
 
