@@ -98,6 +98,7 @@ def _refusal(need: str, call: Call, entry: Entry) -> Unsupported:
 
 
 def _templated(request: ChatRequest, call: Call, entry: Entry) -> ChatRequest:
+    request = entry.shaping.preface(request)
     if call.template:
         return with_ollama_template(request, call.template)
     return request if call.raw else entry.shaping.completion(request)

@@ -23,6 +23,10 @@ class TemplateError(Exception):
         self.line = line
 
 
+class BeyondSubset(TemplateError):
+    """For all that Shunter can tell, this is valid Go."""
+
+
 class Passage(NamedTuple):
     """A stretch of a prompt. A plain one is a client's text, and so never a control token."""
 
@@ -144,7 +148,7 @@ def _read_action(action: str, fields: Collection[str], line: int) -> _Step:
         case ["if", *operands]:
             kind = "if"
         case ["else" | "end", stray, *_]:
-            raise TemplateError(f"`{stray}` is not supported here. {_SUPPORTED}", line)
+            raise BeyondSubset(f"`{stray}` is not supported here. {_SUPPORTED}", line)
         case _:
             kind, operands = "field", words
     if not operands:
@@ -153,8 +157,8 @@ def _read_action(action: str, fields: Collection[str], line: int) -> _Step:
     if not field or operands[1:]:
         stranger = operands[1] if field or (operands[0] == "(" and operands[1:]) else operands[0]
         name = " ".join(operands[1:3]) if stranger == "|" else stranger
-        raise TemplateError(f"`{name[:60]}` is not supported. {_SUPPORTED}", line)
+        raise BeyondSubset(f"`{name[:60]}` is not supported. {_SUPPORTED}", line)
     if field[1] not in fields:
         hint = suggest(f".{field[1]}", [f".{name}" for name in fields])
-        raise TemplateError(f"The field `.{field[1][:60]}` is not supported.{hint}", line)
+        raise BeyondSubset(f"The field `.{field[1][:60]}` is not supported.{hint}", line)
     return _Step(kind, field[1])

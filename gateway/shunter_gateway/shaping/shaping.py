@@ -1,15 +1,17 @@
-"""What a model's config does to its prompts and its replies."""
+"""What a model's config or recipe does to its prompts and its replies."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from msgspec.structs import replace
 
-from shunter import ChatRequest, Event, Finish, Image, Start, TextDelta, Unsupported
+from shunter import ChatRequest, Event, Finish, Message, Start, Text, TextDelta
 from shunter_gateway.conversation import drop_turns, tool_history_as_text
 from shunter_gateway.shaping.cutstrings import Cutstring, Cutter
 from shunter_gateway.shaping.go_template import GoTemplate, Passage, as_prompt
+from shunter_gateway.shaping.ollama import OllamaTemplate, require_text_only
 from shunter_gateway.shaping.trimming import Trimmer
 
 Events = AsyncGenerator[Event, None]
@@ -28,15 +30,28 @@ _BEYOND_GO = frozenset(
 class Shaping:
     """With nothing set, each method hands back what it was given."""
 
-    chat_template: GoTemplate | None = None
+    chat_template: GoTemplate | OllamaTemplate | None = None
     completion_template: GoTemplate | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     cutstrings: tuple[Cutstring, ...] = ()
     trimspace: tuple[str, ...] = ()
     echo: bool = False
+    system: str = ""
+    opening: tuple[Message, ...] = ()
+    """What every conversation begins with."""
 
     def narrow(self, capabilities: frozenset[str]) -> frozenset[str]:
+        capabilities |= {"suffix"} if self._fills_in else set()
         return capabilities - _BEYOND_GO if self.chat_template else capabilities
+
+    def preface(self, request: ChatRequest) -> ChatRequest:
+        """Put the opening before a conversation, and the system text if it has none there."""
+        if not (request.messages and (self.system or self.opening)):
+            return request
+        own = list(takewhile(lambda message: message.role == "system", request.messages))
+        usual = [Message(role="system", parts=(Text(text=self.system),))] if self.system else []
+        opening = () if request.prior_tokens else self.opening  # those tokens hold it already
+        return replace(request, messages=(*(own or usual), *opening, *request.messages[len(own) :]))
 
     def completion(self, request: ChatRequest) -> ChatRequest:
         """Put a prompt's text into `template.completion`. Token ids and gaps go as they are."""
@@ -50,8 +65,11 @@ class Shaping:
 
     def chat(self, request: ChatRequest) -> ChatRequest:
         """Make a prompt of a conversation, with `roles` and `template.chat`."""
-        if not self.chat_template or request.prompt:
+        has_gap = request.prompt and request.prompt.suffix is not None
+        if not self.chat_template or (request.prompt and not (has_gap and self._fills_in)):
             return request
+        if isinstance(self.chat_template, OllamaTemplate):
+            return self.chat_template.apply(request)
         require_text_only(request)
         has_system = any(message.role == "system" and message.text for message in request.messages)
         passages = self.chat_template.render(
@@ -64,6 +82,10 @@ class Shaping:
         if request.output_format or not (self.echo or self.cutstrings or self.trimspace):
             return events  # a reply that was held to a format would no longer fit it
         return self._reply(events, request)
+
+    @property
+    def _fills_in(self) -> bool:
+        return bool(self.chat_template and self.chat_template.prints("Suffix"))
 
     async def _reply(self, events: Events, request: ChatRequest) -> Events:
         filters: list[Cutter | Trimmer] = [*map(Cutter, self.cutstrings)]
@@ -98,14 +120,3 @@ class Shaping:
             if message.text:
                 yield Passage(self.roles.get(message.role, ""), plain=False)
                 yield Passage(message.text)
-
-
-def require_text_only(request: ChatRequest) -> None:
-    parts = (part for message in request.messages for part in message.parts)
-    images = any(isinstance(part, Image) for part in parts)
-    if lost := "images" if images else "tools" if request.tools else None:
-        raise Unsupported(
-            f"A Go template cannot carry `{lost}`. Leave them out, or leave the template out so "
-            "that the model's own is used.",
-            field=lost,
-        )
