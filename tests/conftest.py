@@ -4,6 +4,14 @@ from tests.support.assets import small_gguf
 from tests.support.gateway import ABLE_PUPPET, PUPPET, serving
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_ollama_store(tmp_path_factory):
+    """A catalog that a test makes in its own process must not find the user's models."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OLLAMA_MODELS", str(tmp_path_factory.mktemp("ollama-models")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def puppets(tmp_path_factory):
     """A gateway whose engines do as each request's `script` says."""

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from shunter import ModelInfo, Sampling
+from shunter_protocols.recipe import Recipe
 
 
 class ModelCard(Struct, frozen=True, kw_only=True):
@@ -10,6 +11,7 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     info: ModelInfo
     defaults: Sampling
     """The config's, over the model's own."""
+    recipe: Recipe
     size: int
     modified: float
     """Unix time."""

@@ -29,10 +29,12 @@ def free_port():
 
 
 def environment(folder, **overrides):
-    """It sees neither the user's own data nor the user's own Ollama."""
+    """It sees neither the user's own data, nor the user's own Ollama, nor Ollama's registry."""
     own = {
         "SHUNTER_HOME": str(folder / "home"),
         "OLLAMA_HOST": f"127.0.0.1:{free_port()}",
+        "OLLAMA_MODELS": str(folder / "ollama-models"),
+        "SHUNTER_REGISTRIES": f"http://127.0.0.1:{free_port()}",
         "PYTHONPATH": str(ROOT),
     }
     return os.environ | own | overrides

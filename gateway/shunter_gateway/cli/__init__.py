@@ -30,6 +30,7 @@ class LogLevel(enum.StrEnum):
 
 _CONFIG_HELP = "The config file. Default: shunter.yaml, here or in the data folder."
 _MODEL_HELP = "A hub id (org/repo or org/repo:Q4_K_M), a GGUF file, a folder or a configured name."
+_PULL_HELP = f"{_MODEL_HELP} Also a name in Ollama's library, such as llama3.2."
 _Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help=_CONFIG_HELP)]
 _ModelsDir = Annotated[
     Path | None,
@@ -90,7 +91,7 @@ def check(
 
 
 @app.command()
-def pull(model: Annotated[str, typer.Argument(help=_MODEL_HELP)], config: _Config = None) -> None:
+def pull(model: Annotated[str, typer.Argument(help=_PULL_HELP)], config: _Config = None) -> None:
     """Download and convert a model, so that `serve` offers it."""
     from shunter_gateway.cli import pulling
 

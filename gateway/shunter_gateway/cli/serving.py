@@ -11,13 +11,13 @@ import uvloop
 
 from shunter import EngineFailure, ShunterError
 from shunter_gateway import version
-from shunter_gateway.cli.pulling import pull
 from shunter_gateway.cli.setup import Setup
 from shunter_gateway.http import server
 from shunter_gateway.http.app import create_app
 from shunter_gateway.http.guard import is_loopback
 from shunter_gateway.http.routes import Routes
 from shunter_gateway.models.model import Model
+from shunter_gateway.models.store import Stored
 from shunter_gateway.models.warmup import Warmup
 from shunter_gateway.response_store import ResponseStore
 
@@ -31,9 +31,9 @@ def run(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
 
 async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
     catalog = setup.catalog
-    wanted = [await setup.model(argument) for argument in arguments]
     if not setup.file:
         catalog.discover()
+    wanted = [await setup.model(argument) for argument in arguments]
     needs_starter = not (setup.file or catalog.folder or wanted or await catalog.models())
     if needs_starter:
         wanted = [await setup.model(STARTER_MODEL)]
@@ -44,7 +44,9 @@ async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -
 
     listener = server.listen(host, port)
     if not is_loopback(host):
-        _log.warning("Anyone who can reach %s may use these models: there is no key.", host)
+        _log.warning(
+            "Anyone who can reach %s may use, pull and delete models: there is no key.", host
+        )
     _announce(server.local_url(listener), list(dict.fromkeys([*wanted, *models])))
     warmup = Warmup([*wanted, *(model for model in models if model.entry.config.preload)])
     tasks = [asyncio.create_task(warmup.run())]
@@ -68,7 +70,9 @@ async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -
 
 async def _keep_starter(setup: Setup, starter: Model) -> None:
     with contextlib.suppress(ShunterError, OSError):  # the warm-up reports it
-        await pull(setup, starter)
+        await starter.prepare()
+        stored = Stored(name=STARTER_MODEL, engine=starter.entry.engine, model=STARTER_MODEL)
+        await asyncio.to_thread(setup.catalog.store.add, stored)
 
 
 def _report_engines(models: Sequence[Model], *, must_work: bool) -> None:

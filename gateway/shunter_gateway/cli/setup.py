@@ -9,6 +9,7 @@ from shunter_gateway.models import names
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.entries import Resolver
 from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.store import OllamaStore
 from shunter_gateway.plugins import Registry
 from shunter_gateway.spelling import suggest
 
@@ -31,6 +32,8 @@ class Setup:
         base = self.file.absolute().parent if self.file else Path.cwd()
         for name, model in self.config.models.items():
             self.catalog.add(self._resolver.resolve(name, model, self._root["models"][name], base))
+        if ollama_store := OllamaStore.find(unasked=not self.file):
+            self.catalog.add_ollama_store(ollama_store)
         if models_dir:
             self._add_folder(models_dir, Path.cwd(), Setting("--models-dir"))
         elif self.config.models_dir:
@@ -43,6 +46,8 @@ class Setup:
         if known := await self.catalog.local(argument):
             return known
         name, config = names.from_argument(argument)
+        if config.model == argument and (known := await self.catalog.offered(argument)):
+            return known
         entry = self._resolver.resolve(name, config, Setting(""), Path.cwd())
         if (model := self.catalog.add(entry)) is None:
             raise entry.setting.error('"*" needs an engine, so it belongs in a config file.')
@@ -53,7 +58,8 @@ class Setup:
         in_folder = catalog.folder.survey.meanings if catalog.folder else {}
         if not default or catalog.wildcards or names.canonical(default) in in_folder:
             return
-        if not (catalog.named(default) or catalog.matched(default)):
+        is_stored = any(store and store.has(default) for store in (catalog.store, catalog.ollama))
+        if not (is_stored or catalog.named(default) or catalog.matched(default)):
             hint = suggest(default, [*self.config.models, *in_folder])
             raise self._root["default_model"].error(f"There is no model {default!r}.{hint}")
 

@@ -6,22 +6,21 @@ from functools import partial
 
 from msgspec.structs import replace
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from shunter_gateway.config import Config
 from shunter_gateway.http.encoding import encoding_route
 from shunter_gateway.http.generation import Generating
-from shunter_gateway.http.requests import decode_body, is_strict, read_body
-from shunter_gateway.http.responses import ignored_header, json_response
+from shunter_gateway.http.ollama_models import OllamaModels
+from shunter_gateway.http.requests import decode_body
+from shunter_gateway.http.responses import json_response
 from shunter_gateway.http.stored_responses import ResponsesRoutes
 from shunter_gateway.http.tokenizing import Tokenizing
-from shunter_gateway.models.cards import card_of, digest_of
+from shunter_gateway.models.cards import card_of
 from shunter_gateway.models.catalog import Catalog
-from shunter_gateway.models.digests import Digests
 from shunter_gateway.models.names import is_pattern
 from shunter_gateway.models.warmup import Warmup
-from shunter_gateway.pipeline.generation import refuse_in_strict_mode
 from shunter_gateway.response_store import ResponseStore
 from shunter_protocols import anthropic, ollama, openai
 from shunter_protocols.card import ModelCard
@@ -37,7 +36,6 @@ class Routes:
         self._generating = Generating(catalog, config)
         self._tokenizing = Tokenizing(catalog, self._generating, strict=config.strict)
         self._responses = ResponsesRoutes(stored, self._generating, self._tokenizing)
-        self._digests = Digests(catalog.resolver.home)
 
     def table(self) -> list[Route]:
         encode = partial(encoding_route, catalog=self._catalog, strict=self._strict)
@@ -60,14 +58,11 @@ class Routes:
             Route("/tokenize", tokenizing.tokenize, methods=["POST"]),
             Route("/detokenize", tokenizing.detokenize, methods=["POST"]),
             # Ollama
-            Route("/", self._banner),
-            Route("/api/version", self._version),
             Route("/api/chat", answer(ollama.Chat), methods=["POST"]),
             Route("/api/generate", answer(ollama.Generate), methods=["POST"]),
             Route("/api/embed", encode(ollama.Embed), methods=["POST"]),
             Route("/api/embeddings", encode(ollama.RawEmbed), methods=["POST"]),
-            Route("/api/tags", self._tags),
-            Route("/api/show", self._show, methods=["POST"]),
+            *OllamaModels(self._catalog, strict=self._strict).table(),
         ]
 
     async def _health(self, request: Request) -> Response:
@@ -101,26 +96,6 @@ class Routes:
     async def _count_tokens(self, request: Request) -> Response:
         exchange = await decode_body(request, anthropic.Messages)
         return await self._tokenizing.count(request, exchange.call, anthropic.encode_count)
-
-    async def _banner(self, request: Request) -> Response:
-        return PlainTextResponse(ollama.BANNER)
-
-    async def _version(self, request: Request) -> Response:
-        return json_response({"version": ollama.VERSION})
-
-    async def _tags(self, request: Request) -> Response:
-        models = await self._catalog.models()
-        cards = await asyncio.gather(*map(card_of, models))
-        pairs = zip(models, cards, strict=True)
-        rows = [(card, await digest_of(model, card, self._digests)) for model, card in pairs]
-        return json_response(ollama.encode_tags(rows))
-
-    async def _show(self, request: Request) -> Response:
-        name, ignored = ollama.read_show(await read_body(request))
-        if is_strict(request, self._strict):
-            refuse_in_strict_mode(ignored)
-        card = await card_of(await self._catalog.find(name))
-        return json_response(ollama.encode_show(card), ignored_header(ignored))
 
 
 def _speaks_anthropic(request: Request) -> bool:

@@ -14,6 +14,7 @@ from shunter_gateway.models.digests import Digests
 from shunter_gateway.models.entries import layered
 from shunter_gateway.models.model import Model
 from shunter_protocols.card import ModelCard
+from shunter_protocols.recipe import Recipe
 
 _log = logging.getLogger("shunter.models")
 _STARTED = time.time()
@@ -36,6 +37,7 @@ async def card_of(model: Model) -> ModelCard:
         name=entry.name,
         info=replace(info, capabilities=info.capabilities.union(emulated)),
         defaults=layered(entry.config.defaults, info.defaults),
+        recipe=entry.recipe,
         size=info.size or sum(file.st_size for file in files),
         modified=info.modified or max((file.st_mtime for file in files), default=_STARTED),
     )
@@ -45,9 +47,12 @@ async def digest_of(model: Model, card: ModelCard, digests: Digests) -> str:
     """Clients need 64 hex digits. With no weights to hash, the model's reference is hashed."""
     entry, info = model.entry, card.info
     weights = info.digest or (await digests.of(info.files) if info.files else None)
-    if weights and not entry.adapter:
+    has_recipe = entry.recipe != Recipe()
+    if weights and not (entry.adapter or has_recipe):
         return weights
     reference = weights or f"{entry.engine}\n{entry.host.spec.model}"
     if entry.adapter:
         reference += f"\n{entry.host.spec.adapters[entry.adapter]}"
+    if has_recipe:
+        reference += f"\n{entry.recipe!a}"
     return hashlib.sha256(reference.encode()).hexdigest()

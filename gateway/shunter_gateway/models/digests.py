@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from shunter_gateway.models import records
 from shunter_gateway.models.shared_task import SharedTask
 
 _CHUNK = 2**24
+_BLOB = re.compile(r"sha256-([0-9a-f]{64})")
 
 
 class _Digest(records.Record, frozen=True, kw_only=True):
@@ -25,6 +27,8 @@ class Digests:
         self._known: dict[Path, _Digest] = {}  # in case the data folder cannot be written
 
     async def of(self, files: tuple[Path, ...]) -> str:
+        if blob := _BLOB.fullmatch(files[0].name):
+            return blob[1]
         return await self._tasks.setdefault(files, SharedTask(partial(self._find, files))).result()
 
     async def _find(self, files: Sequence[Path]) -> str:
@@ -32,14 +36,14 @@ class Digests:
         state = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         digest = self._known.get(path) or records.read(path, _Digest)
         if digest is None or digest.sizes_and_times != state:
-            digest = _Digest(sizes_and_times=state, sha256=await _hash(files))
+            digest = _Digest(sizes_and_times=state, sha256=await sha256_of(files))
             with contextlib.suppress(OSError):
                 records.write(path, digest)
         self._known[path] = digest
         return digest.sha256
 
 
-async def _hash(files: Sequence[Path]) -> str:
+async def sha256_of(files: Sequence[Path]) -> str:
     """In short steps, so that a large file does not hold up shutting down."""
     digest = hashlib.sha256()
     for file in files:

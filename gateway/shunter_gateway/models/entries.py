@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from shunter_gateway.models.prompts import read_shaping, read_style
 from shunter_gateway.plugins import Plugin, Registry
 from shunter_gateway.shaping import Shaping
 from shunter_gateway.spelling import suggest
+from shunter_protocols.recipe import Recipe
 
 EVERY_MODEL = "*"
 _log = logging.getLogger("shunter.plugins")
@@ -37,6 +38,10 @@ class Entry:
     shaping: Shaping
     adapter: str | None = None
     """The LoRA adapter that this name stands for, on the weights of `host`."""
+    recipe: Recipe = field(default_factory=Recipe)
+    """What a manifest says. `config` and `shaping` hold its effects."""
+    advice: str | None = None
+    """What to add to the error, should the weights not load."""
 
     @property
     def engine(self) -> str:
@@ -71,7 +76,7 @@ class Resolver:
             context=self.context or config.context,
             adapters={key: _located(file, base) for key, file in config.adapters.items()},
             config_dir=base,
-            folder=self._folder(plugin.name, model, base),
+            folder=self.folder(plugin.name, model, base),
         )
         python = config.python and _find_python(config.python, setting["python"], base)
         placement = "process" if python else config.placement or plugin.provider.placement(spec)
@@ -107,7 +112,7 @@ class Resolver:
             return replace(options, threads=self.threads)
         return options
 
-    def _folder(self, engine: str, model: str, base: Path) -> Path:
+    def folder(self, engine: str, model: str, base: Path) -> Path:
         """Named after the weights, so that all entries for them share one download.
 
         Users' downloads are found by this name, so it must not change between releases.

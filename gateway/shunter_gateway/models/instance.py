@@ -24,6 +24,8 @@ class Instance:
     def __init__(self, entry: Entry, report: Report) -> None:
         self.entry = entry
         self.fingerprint: str | None = None
+        self.user = entry.name
+        """Of the names that share it, the one that was last asked for."""
         self._report = report
         self._preparing = SharedTask(self._prepare)
         self._loading = SharedTask(self._load)
@@ -33,12 +35,20 @@ class Instance:
         self._leases = 0
         self._keep_alive = math.inf
         self._expiry: asyncio.TimerHandle | None = None
+        self._idle_since = 0.0
         self._retired = False
         self._closed = False
 
     @property
     def loaded(self) -> bool:
         return self._engine is not None and is_alive(self._engine)
+
+    @property
+    def expiry(self) -> float:
+        """The Unix time at which it is unloaded, if no further request comes."""
+        if self.entry.config.preload:
+            return math.inf
+        return (time.time() if self._leases else self._idle_since) + self._keep_alive
 
     async def describe(self) -> ModelInfo:
         if self.loaded and self._info:
@@ -107,7 +117,12 @@ class Instance:
         await self._close_engine()
         info, began = await self.prepare(), time.perf_counter()
         self._require_open()
-        self._engine = await self.entry.host.load()
+        try:
+            self._engine = await self.entry.host.load()
+        except EngineFailure as error:
+            if self.entry.advice:
+                raise EngineFailure(f"{error.message.rstrip('.')}. {self.entry.advice}") from None
+            raise
         self._info, self.fingerprint = info, _fingerprint(self.entry, info)
         _log.info("Loaded %s in %.1f s.", self.entry.name, time.perf_counter() - began)
         asyncio.get_running_loop().call_soon(self._plan_expiry)  # its requests may all have left
@@ -128,6 +143,7 @@ class Instance:
 
     def _plan_expiry(self) -> None:
         self._cancel_expiry()
+        self._idle_since = time.time()
         delay = 0 if self._retired else self._keep_alive
         if self._may_unload and delay < math.inf and not self._closed:
             self._expiry = asyncio.get_running_loop().call_later(delay, self._unloading.start)

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+import hashlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from shunter import (
     Engine,
     Event,
     ModelInfo,
+    Progress,
     RerankRequest,
     Scores,
     Tokenized,
@@ -25,51 +27,61 @@ __all__ = ["Model", "Report"]
 
 
 class Model:
-    def __init__(self, entry: Entry, report: Report, base: "Model | None" = None) -> None:
+    def __init__(self, entry: Entry, report: Report, instance: Instance | None = None) -> None:
         self.entry = entry
         self._report = report
-        self._instance: Instance = base._instance if base else Instance(entry, report)
+        self.instance = instance or Instance(entry, report)
 
     def with_adapter(self, name: str) -> "Model":
         entry = dataclasses.replace(self.entry, name=name, adapter=name)
-        return Model(entry, self._report, base=self)
+        return Model(entry, self._report, self.instance)
 
     @property
     def loaded(self) -> bool:
-        return self._instance.loaded
+        return self.instance.loaded
 
     @property
     def fingerprint(self) -> str | None:
         """Changes with whatever could change the replies to a seeded request."""
-        return self._instance.fingerprint
+        shared = self.instance.fingerprint
+        if not shared or self.entry.recipe == self.instance.entry.recipe:
+            return shared
+        return "fp_" + hashlib.sha256(ascii((shared, self.entry.recipe)).encode()).hexdigest()[:10]
 
     async def describe(self) -> ModelInfo:
         """Quick: it loads nothing. While the model is loaded, this is what was loaded."""
-        return self._own(await self._instance.describe())
+        return self._own(await self.instance.describe())
 
     async def prepare(self) -> ModelInfo:
         """Download or convert, if that is still to do, and describe the result."""
-        return self._own(await self._instance.prepare())
+        return self._own(await self.instance.prepare())
+
+    async def fetch(self, report: Callable[[Progress], None]) -> ModelInfo:
+        """`prepare` for one caller, who is told how far it is, and who ends it by leaving."""
+        if not (await self.describe()).prepared:
+            await self.entry.host.prepare(report)
+        return await self.prepare()
 
     async def load(self) -> None:
-        await self._instance.load()
+        await self.instance.load()
 
     @contextlib.asynccontextmanager
     async def lease(self, keep_alive: float | None = None) -> AsyncIterator[Engine]:
         """The loaded engine, which is not unloaded while any lease is held."""
-        async with self._instance.lease(keep_alive) as engine:
+        self.instance.user = self.entry.name
+        async with self.instance.lease(keep_alive) as engine:
             yield _Dressed(engine, self.entry)
 
     async def expire(self) -> None:
         """Unload now or, if the model is busy, once it is idle."""
-        await self._instance.expire()
+        await self.instance.expire()
 
     def retire(self) -> None:
         """No name means this model any more. The requests that have found it are still served."""
-        self._instance.retire()
+        self.instance.retire()
 
     async def close(self) -> None:
-        await self._instance.close()
+        await self.instance.close()
 
     def _own(self, info: ModelInfo) -> ModelInfo:
         entry = self.entry
@@ -83,7 +95,9 @@ class Model:
                     f"lacks the capability `{need}`. Remove the key, or use another engine."
                 )
         if entry.adapter:  # these requests cannot name one, and would get the base model's answer
-            return replace(info, capabilities=info.capabilities - {"embed", "rerank"})
+            info = replace(info, capabilities=info.capabilities - {"embed", "rerank"})
+        if entry.recipe.template:  # the instance is shared, and so knows nothing of it
+            info = replace(info, capabilities=entry.shaping.narrow(info.capabilities))
         return info
 
 

@@ -8,11 +8,17 @@ from pathlib import Path
 from shunter_gateway.config import ModelConfig
 
 _GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
+_UNDERSTOOD = re.compile(r"^(https?://)?(registry\.ollama\.ai/)?(library/)?")
 
 
 def canonical(name: str) -> str:
     """Ollama's clients add `:latest`, and expect letter case not to matter."""
-    return name.strip().casefold().removesuffix(":latest")
+    return shortest(name.strip().casefold()).removesuffix(":latest")
+
+
+def shortest(name: str) -> str:
+    """Without the parts that Ollama takes for granted."""
+    return _UNDERSTOOD.sub("", name)
 
 
 def is_pattern(alias: str) -> bool:

@@ -1,9 +1,15 @@
-"""The Ollama API: chat, generate, embed, and the routes by which clients discover models."""
+"""The Ollama API: chat, generate, embed, and the routes that show and manage models."""
 
 from shunter_protocols.ollama.embeddings import Embed, RawEmbed
 from shunter_protocols.ollama.errors import encode_error
 from shunter_protocols.ollama.exchanges import Chat, Generate
-from shunter_protocols.ollama.models import BANNER, VERSION, encode_show, encode_tags, read_show
+from shunter_protocols.ollama.models import (
+    BANNER,
+    VERSION,
+    encode_running,
+    encode_show,
+    encode_tags,
+)
 
 __all__ = [
     "BANNER",
@@ -13,7 +19,7 @@ __all__ = [
     "Generate",
     "RawEmbed",
     "encode_error",
+    "encode_running",
     "encode_show",
     "encode_tags",
-    "read_show",
 ]

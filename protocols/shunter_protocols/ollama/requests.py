@@ -30,6 +30,7 @@ from shunter_protocols.decoding import (
 )
 from shunter_protocols.exchange import Call
 from shunter_protocols.formats import read_format
+from shunter_protocols.ollama.parameters import SYNONYMS
 from shunter_protocols.ollama.times import read_keep_alive
 from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
@@ -38,7 +39,6 @@ _Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _BARE_PROMPT = re.compile(r"\{\{-?\s*\.Prompt\s*-?\}\}")
 _EMPTY_REPLY = Message(role="assistant", parts=(Text(text=""),))
-_SYNONYMS = {"num_predict": "max_tokens", "repetition_penalty": "repeat_penalty"}
 _FIELD_NAMES = {
     "prior_tokens": "context",
     "context": "num_ctx",
@@ -97,7 +97,7 @@ def _complete_call(body: Fields, request: ChatRequest) -> Call:
     stream = body.take("stream", bool, True)
     keep_alive = read_keep_alive(body)
     options = body.child("options")
-    sampling, synonyms = read_sampling(options, _SYNONYMS)
+    sampling, synonyms = read_sampling(options, SYNONYMS)
     if body.peek("shift") is False:  # there is never a context shift
         body.take("shift", bool)
     output_format, format_names = read_format(body, {"format": _own_format(body)})

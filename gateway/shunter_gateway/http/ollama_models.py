@@ -1,0 +1,123 @@
+"""The routes by which Ollama's clients discover and manage models."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from shunter import NotFound, Unsupported
+from shunter_gateway.http.progress import ProgressResponse, Work
+from shunter_gateway.http.requests import is_strict, read_body
+from shunter_gateway.http.responses import ignored_header, json_response
+from shunter_gateway.models import management
+from shunter_gateway.models.cards import card_of, digest_of
+from shunter_gateway.models.catalog import Catalog
+from shunter_gateway.models.digests import Digests
+from shunter_gateway.models.model import Model
+from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_protocols import ollama
+from shunter_protocols.card import ModelCard
+from shunter_protocols.ollama import management as orders
+
+
+class OllamaModels:
+    def __init__(self, catalog: Catalog, *, strict: bool) -> None:
+        self._catalog = catalog
+        self._strict = strict
+        self._digests = Digests(catalog.resolver.home)
+
+    def table(self) -> list[Route]:
+        return [
+            Route("/", self._banner),
+            Route("/api/version", self._version),
+            Route("/api/tags", self._tags),
+            Route("/api/ps", self._running),
+            Route("/api/show", self._show, methods=["POST"]),
+            Route("/api/pull", self._pull, methods=["POST"]),
+            Route("/api/create", self._create, methods=["POST"]),
+            Route("/api/blobs/{digest}", self._blob, methods=["HEAD", "POST"]),
+            Route("/api/copy", self._copy, methods=["POST"]),
+            Route("/api/delete", self._delete, methods=["DELETE"]),
+            Route("/api/push", self._push, methods=["POST"]),
+            Route("/api/me", self._push, methods=["POST"]),  # `ollama push` asks this first
+        ]
+
+    async def _banner(self, request: Request) -> Response:
+        return PlainTextResponse(ollama.BANNER)
+
+    async def _version(self, request: Request) -> Response:
+        return json_response({"version": ollama.VERSION})
+
+    async def _tags(self, request: Request) -> Response:
+        return json_response(ollama.encode_tags(await self._rows(await self._catalog.models())))
+
+    async def _running(self, request: Request) -> Response:
+        models = await self._catalog.loaded()
+        pairs = zip(models, await self._rows(models), strict=True)
+        return json_response(ollama.encode_running((*row, m.instance.expiry) for m, row in pairs))
+
+    async def _show(self, request: Request) -> Response:
+        order = orders.read_show(await read_body(request))
+        headers = self._accept(request, order)
+        model = await self._catalog.find(order.model)
+        card = await card_of(model)
+        if not order.verbose:
+            return json_response(ollama.encode_show(card, {}), headers)
+        host = model.entry.host
+        lists = await host.plugin.provider.long_metadata(host.spec)
+        return await asyncio.to_thread(
+            lambda: json_response(ollama.encode_show(card, lists), headers)
+        )
+
+    async def _pull(self, request: Request) -> Response:
+        order = orders.read_pull(await read_body(request))
+        return self._progress(request, order, partial(management.pull, self._catalog, order.model))
+
+    async def _create(self, request: Request) -> Response:
+        order = orders.read_create(await read_body(request))
+        return self._progress(request, order, partial(management.create, self._catalog, order))
+
+    async def _blob(self, request: Request) -> Response:
+        blobs, digest = self._catalog.store.blobs, orders.read_digest(request.path_params["digest"])
+        if request.method == "POST":
+            is_new = await blobs.receive(digest, request.stream())
+            return Response(status_code=201 if is_new else 200)
+        if not blobs.path(digest).exists():
+            raise NotFound(f"The blob {digest} was not found.")
+        return Response()
+
+    async def _copy(self, request: Request) -> Response:
+        order = orders.read_copy(await read_body(request))
+        headers = self._accept(request, order)
+        await management.copy(self._catalog, order.source, order.model)
+        return Response(headers=headers)
+
+    async def _delete(self, request: Request) -> Response:
+        order = orders.read_delete(await read_body(request))
+        headers = self._accept(request, order)
+        await management.delete(self._catalog, order.model)
+        return Response(headers=headers)
+
+    async def _push(self, request: Request) -> Response:
+        raise Unsupported(
+            "Shunter does not offer `push`, and has no account at any registry. "
+            "Push from an Ollama server."
+        )
+
+    async def _rows(self, models: Sequence[Model]) -> list[tuple[ModelCard, str]]:
+        pairs = zip(models, await asyncio.gather(*map(card_of, models)), strict=True)
+        return [(card, await digest_of(model, card, self._digests)) for model, card in pairs]
+
+    def _accept(self, request: Request, order: orders.Order) -> dict[str, str]:
+        request.state.notes.append(f"model {order.model[:200]!r}")
+        if is_strict(request, self._strict):
+            refuse_in_strict_mode(order.ignored)
+        return ignored_header(order.ignored)
+
+    def _progress(self, request: Request, order: orders.Order, work: Work) -> Response:
+        self._accept(request, order)
+        strict = is_strict(request, self._strict)
+        return ProgressResponse(work, order.ignored, stream=order.stream, strict=strict)

@@ -1,0 +1,89 @@
+"""The response to a pull or a creation: a line for each step, or only the last."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from shunter import Progress
+from shunter_gateway.http.generation import HEARTBEAT_SECONDS
+from shunter_gateway.http.requests import disconnection
+from shunter_gateway.http.responses import ignored_header, json_response, reportable
+from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_protocols import ollama
+from shunter_protocols.ollama.progress import SUCCESS, Caveat, encode_progress
+from shunter_protocols.wire import dump
+
+Work = Callable[[Callable[[Progress], None]], Coroutine[Any, Any, None]]
+
+
+class ProgressResponse(Response):
+    """Headers wait for the first step, so that an error before it gets a real status."""
+
+    def __init__(self, work: Work, ignored: Sequence[str], *, stream: bool, strict: bool) -> None:
+        self._work = work
+        self._ignored = list(ignored)
+        self._stream = stream
+        self._strict = strict
+        self._steps = asyncio.Queue[Progress | None]()
+        self._streaming = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        self._notes: list[str] = scope["state"]["notes"]
+        # No CLI shows a header.
+        ignored = [Progress(step=f"warning: ignoring {name[:100]}") for name in self._ignored[:20]]
+        work = asyncio.create_task(self._work(self._report))
+        work.add_done_callback(lambda _: self._steps.put_nowait(None))
+        leaving = asyncio.create_task(disconnection(receive))
+        leaving.add_done_callback(lambda _: work.cancel())
+        try:
+            await self._relay()
+        finally:
+            leaving.cancel()
+            await asyncio.wait([work, leaving])
+        if work.cancelled():
+            self._notes.append("the client left")
+        elif not self._streaming:
+            work.result()
+            headers = ignored_header(self._ignored)
+            await json_response(encode_progress(SUCCESS), headers)(scope, receive, send)
+        elif isinstance(error := work.exception(), Exception):
+            failure = reportable(error)
+            self._notes.append(f"{type(failure).__name__}: {failure.message[:500]}")
+            await self._write(ollama.encode_error(failure)[1], last=True)
+        else:
+            for step in (*ignored, SUCCESS):
+                await self._write(encode_progress(step), last=step is SUCCESS)
+
+    def _report(self, step: Progress) -> None:
+        if isinstance(step, Caveat):
+            self._notes.append(step.step)
+            if step.field:
+                refuse_in_strict_mode([step.field] if self._strict else [])
+                self._ignored.append(step.field)
+        if self._stream:
+            self._steps.put_nowait(step)
+
+    async def _relay(self) -> None:
+        step = await self._steps.get()
+        while step:
+            await self._write(encode_progress(step))
+            with contextlib.suppress(TimeoutError):  # the same line again keeps the stream open
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    step = await self._steps.get()
+
+    async def _write(self, line: object, *, last: bool = False) -> None:
+        if not self._streaming:
+            self._streaming = True
+            headers = ignored_header(self._ignored) | {
+                "content-type": "application/x-ndjson",
+                "x-accel-buffering": "no",  # or nginx holds the stream back
+            }
+            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+            await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+        body = dump(line) + b"\n"
+        await self._send({"type": "http.response.body", "body": body, "more_body": not last})

@@ -1,0 +1,96 @@
+"""Fetching a model into the store, from the hub or from a registry."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from shunter import EngineFailure, InvalidRequest, Progress, Unsupported
+from shunter_gateway.config import ConfigError, ModelConfig, Setting
+from shunter_gateway.models.catalog import Catalog
+from shunter_gateway.models.management.addresses import Address
+from shunter_gateway.models.management.changes import save, tidy
+from shunter_gateway.models.model import Model
+from shunter_gateway.models.store import Stored
+from shunter_gateway.models.store.blobs import Blobs
+from shunter_gateway.models.store.layers import Layer
+from shunter_gateway.models.store.recipes import fit
+from shunter_gateway.models.store.shelf import ONLY_ON_OLLAMA
+from shunter_protocols.ollama.progress import Caveat
+from shunter_protocols.recipe import Recipe
+
+Tell = Callable[[Progress], None]
+_BEGINNING = Progress(step="pulling manifest")
+
+
+async def pull(catalog: Catalog, name: str, report: Tell, *, any_host: bool = False) -> None:
+    """`name` may be a client's: it is never taken for a path or an engine."""
+    if model := await catalog.declared(name):
+        report(_BEGINNING)
+        await model.fetch(report)
+        return
+    address = Address.require(name)
+    if not address.hub_id:
+        await _from_registry(catalog, name, address, report, any_host=any_host)
+        return
+    report(_BEGINNING)
+    try:
+        await pull_reference(catalog, name, address.hub_id, catalog.store.folder, report)
+    except EngineFailure as error:
+        if address.host or "Check the spelling" not in error.message:
+            raise
+        hint = f"If it is an Ollama user's model, pull registry.ollama.ai/{name}"
+        raise EngineFailure(f"{error} {hint}") from None
+
+
+async def pull_reference(
+    catalog: Catalog, name: str, reference: str, base: Path, report: Tell
+) -> None:
+    """`reference` is what a config's `model:` would say, and `base` where it looks for a file."""
+    try:
+        entry = catalog.resolver.resolve(name, ModelConfig(model=reference), Setting(""), base)
+    except ConfigError as error:
+        raise InvalidRequest(str(error), field="model") from None
+    await Model(entry, lambda _, step: report(step)).fetch(report)
+    await save(catalog, Stored(name=name, engine=entry.engine, model=entry.host.spec.model), report)
+
+
+async def _from_registry(
+    catalog: Catalog, name: str, address: Address, report: Tell, *, any_host: bool
+) -> None:
+    from shunter_gateway.models.management.registry import Repository  # httpx is slow to import
+
+    url, blobs = address.repository(any_host=any_host), catalog.store.blobs
+    report(_BEGINNING)
+    try:
+        async with Repository.at(url) as repository:
+            manifest = await repository.manifest(address.tag or "latest")
+            texts = {layer: await repository.text(layer) for layer in manifest.texts}
+            stored = manifest.unpack(name, texts)
+            bare = catalog.shelf.make(replace(stored, recipe=Recipe()))
+            bare.entry.host.require_available()
+            _require_space(blobs, manifest.weights)
+            for layer in manifest.weights:
+                await repository.download(layer, blobs, report)
+    except Unsupported as error:
+        raise Unsupported(f"{name} cannot be pulled. {error}", field="model") from None
+    try:
+        recipe, warning = fit(stored.recipe, await bare.describe(), asked=False)
+    except (EngineFailure, Unsupported) as error:
+        await tidy(catalog, stored)  # no name means these files, so nobody could delete them
+        advice = f" {ONLY_ON_OLLAMA}" if isinstance(error, EngineFailure) else ""
+        raise type(error)(f"{name} cannot be served. {error}{advice}") from None
+    if warning:
+        report(Caveat(step=f"warning: {warning}"))
+    await save(catalog, replace(stored, recipe=recipe), report)
+
+
+def _require_space(blobs: Blobs, layers: list[Layer]) -> None:
+    needed = sum(layer.size - blobs.size(layer.digest) for layer in layers)
+    existing = next(filter(Path.exists, (blobs.folder, *blobs.folder.parents)))
+    if needed > (free := shutil.disk_usage(existing).free):
+        raise EngineFailure(
+            f"Not enough disk space in {blobs.folder}: {needed / 1e9:.2f} GB are needed and "
+            f"{free / 1e9:.2f} GB are free. Free some, or point SHUNTER_HOME at a larger disk."
+        )

@@ -1,0 +1,95 @@
+"""Ollama's manifests, which list a model's layers. A registry and a store hold the same."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shunter import Unsupported
+from shunter_gateway.models.store.blobs import DIGEST
+from shunter_gateway.models.store.manifests import Stored
+from shunter_protocols.ollama.parameters import usable_parameters
+from shunter_protocols.recipe import Recipe, Turn
+
+LARGEST_TEXT = 2**22  # bytes, of a manifest or of a layer that is read whole
+_WEIGHTS = ("model", "projector", "adapter")
+_TEXTS = ("template", "prompt", "system", "params", "messages", "license")
+
+
+class Layer(Struct, frozen=True, rename="camel"):
+    media_type: str
+    digest: Annotated[str, Meta(pattern=DIGEST.pattern)]
+    size: Annotated[int, Meta(ge=0)]
+
+    @property
+    def kind(self) -> str:
+        return self.media_type.removeprefix("application/vnd.ollama.image.")
+
+
+class _Config(Struct):
+    renderer: str = ""
+
+
+class Manifest(Struct, frozen=True):
+    config: Layer
+    layers: tuple[Layer, ...] | None = None
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Manifest":
+        manifest: Manifest = _decode(data, cls, "manifest")
+        kinds = [layer.kind for layer in manifest.weights]
+        if kinds.count("model") != 1 or kinds.count("adapter") > 1:
+            raise Unsupported(
+                "It is not one GGUF with at most one adapter. Ollama's cloud and MLX models, for "
+                "one, run only on Ollama: name it in the config with `engine: ollama`."
+            )
+        if any(layer.size > LARGEST_TEXT for layer in manifest.texts):
+            raise Unsupported(f"It has a text of over {LARGEST_TEXT >> 20} MiB.")
+        return manifest
+
+    @property
+    def weights(self) -> list[Layer]:
+        return self._of(*_WEIGHTS)
+
+    @property
+    def texts(self) -> list[Layer]:
+        return [self.config, *self._of(*_TEXTS)]
+
+    def unpack(self, name: str, texts: Mapping[Layer, bytes]) -> Stored:
+        """The texts go into Shunter's manifest, so that only weights are blobs."""
+        digests = {layer.kind: layer.digest for layer in reversed(self.weights)}
+        data = {layer.kind: texts[layer] for layer in self._of(*_TEXTS)}
+        template = _text(data.get("template") or data.get("prompt", b""))
+        if renderer := _decode(texts[self.config], _Config, "config").renderer:
+            # Ollama has code for this model's prompts, and the template is a mere placeholder.
+            template = f"{{{{ renderer {renderer} }}}}"
+        parameters = _decode(data.get("params", b"{}"), dict[str, Any] | None, "parameters")
+        recipe = Recipe(
+            template=template,
+            system=_text(data.get("system", b"")),
+            parameters=usable_parameters(parameters or {}),
+            messages=_decode(data.get("messages", b"[]"), tuple[Turn, ...], "messages"),
+            license=tuple(_text(texts[layer]) for layer in self._of("license")),
+        )
+        return Stored(
+            name=name,
+            model=digests["model"],
+            projector=digests.get("projector"),
+            adapter=digests.get("adapter"),
+            recipe=recipe,
+        )
+
+    def _of(self, *kinds: str) -> list[Layer]:
+        return [layer for layer in self.layers or () if layer.kind in kinds]
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _decode(data: bytes, kind: Any, what: str) -> Any:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Unsupported(f"Its {what} cannot be read: {error}.") from None

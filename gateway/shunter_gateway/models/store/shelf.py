@@ -1,0 +1,113 @@
+"""From manifests to models. Those that differ only in their prompts share one loaded engine."""
+
+import asyncio
+import dataclasses
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from shunter import Unsupported
+from shunter_gateway.config import ConfigError, ModelConfig, Setting
+from shunter_gateway.models.entries import Entry, Resolver
+from shunter_gateway.models.instance import Instance
+from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.names import canonical
+from shunter_gateway.models.store.blobs import Blobs
+from shunter_gateway.models.store.manifests import Stored
+from shunter_gateway.models.store.recipes import with_recipe
+from shunter_gateway.shaping.go_template import TemplateError
+
+ONLY_ON_OLLAMA = (
+    "Some of Ollama's files run only on Ollama itself. "
+    "To serve such a model, name it in the config with `engine: ollama`."
+)
+_ADAPTER = "adapter"
+
+
+class _Made(NamedTuple):
+    stored: Stored
+    base: Model | None
+    model: Model
+
+
+class Shelf:
+    def __init__(self, resolver: Resolver, report: Report, blobs: Blobs, folder: Path) -> None:
+        """`folder` is where relative paths start."""
+        self._resolver = resolver
+        self._report = report
+        self._blobs = blobs
+        self._folder = folder
+        self._made: dict[str, _Made] = {}
+        self._instances: dict[object, Instance] = {}
+        self._retired = weakref.WeakSet[Instance]()
+
+    def put(self, stored: Stored, base: Model | None = None) -> Model:
+        """The same model for as long as the manifest and its base stay the same."""
+        key = canonical(stored.name)
+        if key not in self._made or self._made[key][:2] != (stored, base):
+            self._made[key] = _Made(stored, base, self.make(stored, base))
+            self._retire_unused()
+        return self._made[key].model
+
+    def keep_only(self, names: Iterable[str]) -> None:
+        kept = set(map(canonical, names))
+        self._made = {key: made for key, made in self._made.items() if key in kept}
+        self._retire_unused()
+
+    def make(self, stored: Stored, base: Model | None = None) -> Model:
+        """A model that no name means yet. It may be described and prepared, but not loaded."""
+        try:
+            entry = dataclasses.replace(
+                base.entry if base else self._weights(stored), name=stored.name
+            )
+            entry = self._adjusted(entry, stored)
+            if base and entry.host is base.entry.host:
+                instance = base.instance
+            else:
+                key = (base.instance if base else entry.engine, repr(entry.host.spec))
+                instance = self._instances.setdefault(key, Instance(entry, self._report))
+            return Model(with_recipe(entry, stored.recipe), self._report, instance)
+        except (ConfigError, TemplateError) as error:
+            raise Unsupported(f"The model {stored.name!r} cannot be served. {error}") from None
+
+    async def drain(self) -> None:
+        """Unload now what no name means any more, unless it is busy."""
+        await asyncio.gather(*(instance.expire() for instance in self._retired))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(i.close() for i in (*self._instances.values(), *self._retired)))
+
+    def _weights(self, stored: Stored) -> Entry:
+        config = ModelConfig(engine=stored.engine, model=stored.reference(self._blobs))
+        if stored.is_blob:
+            projector = str(self._blobs.path(stored.projector)) if stored.projector else False
+            config = replace(config, options={"mmproj": projector})
+        entry = self._resolver.resolve(stored.name, config, Setting(""), self._folder)
+        return dataclasses.replace(entry, advice=ONLY_ON_OLLAMA if stored.is_blob else None)
+
+    def _adjusted(self, entry: Entry, stored: Stored) -> Entry:
+        """Another context or adapter needs an engine of its own."""
+        spec = entry.host.spec
+        spec = replace(
+            spec, context=self._resolver.context or stored.recipe.context or spec.context
+        )
+        if stored.adapter:
+            spec = replace(spec, adapters={_ADAPTER: str(self._blobs.path(stored.adapter))})
+        if spec == entry.host.spec:
+            return entry
+        return dataclasses.replace(
+            entry,
+            host=dataclasses.replace(entry.host, name=stored.name, spec=spec),
+            config=replace(entry.config, preload=False),
+            adapter=_ADAPTER if stored.adapter else entry.adapter,
+        )
+
+    def _retire_unused(self) -> None:
+        used = {made.model.instance for made in self._made.values()}
+        for key, instance in list(self._instances.items()):
+            if instance not in used:
+                self._retired.add(self._instances.pop(key))
+                instance.retire()

@@ -1,0 +1,29 @@
+"""A model written as a Modelfile, from which `ollama create` makes its like."""
+
+from shunter_protocols.card import ModelCard
+from shunter_protocols.ollama.parameters import as_rows
+
+# Ollama's parser refuses any other.
+_PARAMETERS = (
+    *("num_ctx", "num_predict", "seed", "stop", "temperature", "top_k", "top_p", "min_p"),
+    *("typical_p", "presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
+)
+
+
+def modelfile(name: str, card: ModelCard) -> str:
+    """`FROM` gives the name and not the file, as a client has no business with paths here."""
+    recipe = card.recipe
+    rows = as_rows(card.defaults, recipe.context)
+    commands = [
+        *([("TEMPLATE", recipe.template)] if recipe.template else []),
+        *([("SYSTEM", recipe.system)] if recipe.system else []),
+        *((f"PARAMETER {key}", str(value)) for key, value in rows if key in _PARAMETERS),
+        *(("LICENSE", text) for text in recipe.license),
+        *((f"MESSAGE {turn.role}", turn.content) for turn in recipe.messages),
+    ]
+    return f"FROM {name}\n" + "".join(f"{word} {_quoted(text)}\n" for word, text in commands)
+
+
+def _quoted(text: str) -> str:
+    is_bare = text and text == text.strip() and not any(sign in text for sign in '"\r\n')
+    return text if is_bare else f'"""{text}"""'

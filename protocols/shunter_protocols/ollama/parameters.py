@@ -1,0 +1,47 @@
+"""A Modelfile's parameters: sampling values under Ollama's names, and `num_ctx`."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from shunter import InvalidRequest, Sampling
+from shunter_protocols.decoding import read_sampling
+from shunter_protocols.wire import Fields
+
+SYNONYMS = {"num_predict": "max_tokens", "repetition_penalty": "repeat_penalty"}
+_SMALLEST_CONTEXT = 16
+
+
+def read_parameters(fields: Fields) -> dict[str, Any]:
+    """Check and take those that Shunter honours, and leave the others."""
+    names = (*Sampling.__struct_fields__, *SYNONYMS)
+    given = {name: value for name in names if (value := fields.peek(name)) is not None}
+    read_sampling(fields, SYNONYMS)
+    if context := fields.take("num_ctx", Annotated[int, Meta(ge=0, le=2**31 - 1)]):
+        given["num_ctx"] = max(context, _SMALLEST_CONTEXT)
+    return given
+
+
+def usable_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """For a model that somebody else has made, where one odd value must not cost the rest."""
+    usable: dict[str, Any] = {}
+    for name, value in parameters.items():
+        with contextlib.suppress(InvalidRequest):
+            usable |= read_parameters(Fields({name: value}))
+    return usable
+
+
+def as_sampling(parameters: dict[str, Any]) -> Sampling:
+    return read_sampling(Fields(parameters), SYNONYMS)[0]
+
+
+def as_rows(sampling: Sampling, context: int | None) -> list[tuple[str, Any]]:
+    """One for each value, and so one for each stop string."""
+    values = asdict(sampling)
+    stops = values.pop("stop")
+    values["num_predict"] = values.pop("max_tokens")
+    rows = [("num_ctx", context), *values.items(), *(("stop", stop) for stop in stops)]
+    return [(name, value) for name, value in rows if value is not None]

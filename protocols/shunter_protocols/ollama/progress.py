@@ -1,0 +1,29 @@
+"""The lines by which a pull or a creation says how far it is."""
+
+import hashlib
+
+from shunter import Progress
+from shunter_protocols.exchange import Json
+
+SUCCESS = Progress(step="success")
+
+
+class LayerProgress(Progress, frozen=True, kw_only=True):
+    digest: str
+
+
+class Caveat(Progress, frozen=True, kw_only=True):
+    """Something was passed over, and `step` says what."""
+
+    field: str | None = None
+    """The request's field, if it was one."""
+
+
+def encode_progress(progress: Progress) -> Json:
+    line: Json = {"status": progress.step}
+    if progress.total:
+        # Clients draw a bar for each digest, so a step that is no layer gets one of its name.
+        own = f"sha256:{hashlib.sha256(ascii(progress.step).encode()).hexdigest()}"
+        digest = progress.digest if isinstance(progress, LayerProgress) else own
+        line |= {"digest": digest, "total": progress.total, "completed": progress.done}
+    return line

@@ -1,0 +1,36 @@
+"""What a Modelfile adds to a model's weights."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant"]
+
+
+class Turn(Struct, frozen=True):
+    role: Role
+    content: str = ""
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    template: str = ""
+    """A Go template, in place of the model's own."""
+    system: str = ""
+    parameters: dict[str, Any] = {}
+    """Under Ollama's names, and only those that Shunter honours."""
+    messages: tuple[Turn, ...] = ()
+    license: tuple[str, ...] = ()
+
+    @property
+    def context(self) -> int | None:
+        return self.parameters.get("num_ctx")
+
+    def over(self, parent: "Recipe") -> "Recipe":
+        """What this one leaves out is inherited. Licences add up."""
+        return Recipe(
+            template=self.template or parent.template,
+            system=self.system or parent.system,
+            parameters=parent.parameters | self.parameters,
+            messages=self.messages or parent.messages,
+            license=tuple(dict.fromkeys((*parent.license, *self.license))),
+        )
