@@ -20,7 +20,8 @@ LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
-_CONDA_PACKAGES = {"ollama": "ollama=*=cpu*", "llama-server": "llama.cpp=*=cpu*"}
+# Ollama in the version whose API Shunter speaks, as a test compares the two key by key.
+_CONDA_PACKAGES = {"ollama": "ollama=0.24.*=cpu*", "llama-server": "llama.cpp=*=cpu*"}
 
 
 def small_gguf(tag=None):

@@ -32,12 +32,19 @@ SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 @contextmanager
 def ollama_server():
     """Yield the URL of an `ollama serve`."""
+    with empty_ollama() as url:
+        files = upload_to_ollama(url, small_gguf())
+        create_in_ollama(url, MODEL, files=files, template=CHATML, system=SYSTEM)
+        yield url
+
+
+@contextmanager
+def empty_ollama(**variables):
     address = f"127.0.0.1:{free_port()}"
     url = f"http://{address}"
     settings = {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "OLLAMA_NUM_PARALLEL": "2"}
-    with _running([peer("ollama"), "serve"], f"{url}/api/version", settings):
-        files = upload_to_ollama(url, small_gguf())
-        create_in_ollama(url, MODEL, files=files, template=CHATML, system=SYSTEM)
+    settings["HTTPS_PROXY"] = f"http://127.0.0.1:{free_port()}"  # so that it reaches no registry
+    with _running([peer("ollama"), "serve"], f"{url}/api/version", settings | variables):
         yield url
 
 
