@@ -14,6 +14,7 @@ from shunter_engines.llamacpp.binding.context import Context
 from shunter_engines.llamacpp.binding.library import api
 from shunter_engines.llamacpp.binding.model import Model
 from shunter_engines.llamacpp.extras import Extras
+from shunter_engines.llamacpp.shortlist import contenders, is_greedy, shortlist
 
 _RANDOM_SEED = 0xFFFFFFFF
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
@@ -33,12 +34,25 @@ class Sampler:
             api.llama_sampler_chain_add(self._chain, link)
         for link in _choice(model, sampling, extras):
             api.llama_sampler_chain_add(self._chain, link)
+        self._contenders = contenders(sampling, extras, len(model.suppressed_tokens()))
 
     def sample(self, context: Context, row: int) -> int:
+        if self._contenders:
+            logits = context.logits(row)
+            if (best := shortlist(logits, self._contenders)) is not None:
+                return self._choose(best, logits[best])
         return int(api.llama_sampler_sample(self._chain, context.pointer, row))
 
     def sample_among(self, tokens: npt.NDArray[np.intp], logits: npt.NDArray[np.float32]) -> int:
         """Unlike a logit of minus infinity, this holds whatever the links do to the others."""
+        best = shortlist(logits, self._contenders) if self._contenders else None
+        return (
+            self._choose(tokens, logits)
+            if best is None
+            else self._choose(tokens[best], logits[best])
+        )
+
+    def _choose(self, tokens: npt.NDArray[np.intp], logits: npt.NDArray[np.float32]) -> int:
         candidates = np.zeros(len(tokens), _CANDIDATE)
         candidates["id"], candidates["logit"] = tokens, logits
         data = ctypes.cast(candidates.ctypes.data, api.llama_token_data_p)
@@ -83,8 +97,7 @@ def _having_seen(link: Any, tokens: Sequence[int]) -> Any:
 
 
 def _choice(model: Model, sampling: Sampling, extras: Extras) -> list[Any]:
-    # Dividing logits by a smaller temperature can overflow, and it is greedy in effect.
-    if (sampling.temperature or 0) < 1e-5:
+    if is_greedy(sampling):
         return [api.llama_sampler_init_greedy()]
     seed = _RANDOM_SEED if sampling.seed is None else sampling.seed % _RANDOM_SEED
     temperature = api.llama_sampler_init_temp(sampling.temperature)
