@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint fields test-large test-reference test-vllm benchmark
+.PHONY: run test lint fields test-clients test-large test-reference test-vllm benchmark
 
 run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.dev
 
 fields: .venv/.dev ## Write docs/fields.md from the code
 	$(BIN)/python -m tests.support.field_table
+
+test-clients: .venv/.dev .venv-clients/.ready ## With other projects' clients. It needs Node.js
+	$(BIN)/pytest -m clients tests/clients $(ARGS)
 
 test-large: .venv/.dev ## On SmolLM2-1.7B, which is downloaded and converted first
 	$(BIN)/pytest -m large $(ARGS)
@@ -48,4 +51,10 @@ $(BIN)/python:
 
 .venv/.reference: .venv/.dev
 	$(BIN)/pip install --quiet torch==2.13.0 transformers sentence-transformers sentencepiece
+	@touch $@
+
+.venv-clients/.ready: tests/clients/requirements.txt tests/clients/node/package.json
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install --quiet --requirement $<
+	npm install --prefix tests/clients/node --no-package-lock --no-audit --no-fund
 	@touch $@
