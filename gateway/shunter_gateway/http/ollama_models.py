@@ -120,4 +120,4 @@ class OllamaModels:
     def _progress(self, request: Request, order: orders.Order, work: Work) -> Response:
         self._accept(request, order)
         strict = is_strict(request, self._strict)
-        return ProgressResponse(work, order.ignored, stream=order.stream, strict=strict)
+        return ProgressResponse(work, order, self._catalog.closing, strict=strict)

@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from shunter import Progress
+from shunter import Busy, Progress
 from shunter_gateway.http.generation import HEARTBEAT_SECONDS
 from shunter_gateway.http.requests import disconnection
 from shunter_gateway.http.responses import ignored_header, json_response, reportable
 from shunter_gateway.pipeline.generation import refuse_in_strict_mode
 from shunter_protocols import ollama
+from shunter_protocols.ollama.management import Order
 from shunter_protocols.ollama.progress import SUCCESS, Caveat, encode_progress
 from shunter_protocols.wire import dump
 
@@ -23,41 +24,50 @@ Work = Callable[[Callable[[Progress], None]], Coroutine[Any, Any, None]]
 class ProgressResponse(Response):
     """Headers wait for the first step, so that an error before it gets a real status."""
 
-    def __init__(self, work: Work, ignored: Sequence[str], *, stream: bool, strict: bool) -> None:
+    def __init__(self, work: Work, order: Order, closing: asyncio.Event, *, strict: bool) -> None:
         self._work = work
-        self._ignored = list(ignored)
-        self._stream = stream
+        self._order = order
+        self._closing = closing
         self._strict = strict
+        self._ignored = list(order.ignored)
         self._steps = asyncio.Queue[Progress | None]()
         self._streaming = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         self._notes: list[str] = scope["state"]["notes"]
-        # No CLI shows a header.
-        ignored = [Progress(step=f"warning: ignoring {name[:100]}") for name in self._ignored[:20]]
         work = asyncio.create_task(self._work(self._report))
         work.add_done_callback(lambda _: self._steps.put_nowait(None))
-        leaving = asyncio.create_task(disconnection(receive))
-        leaving.add_done_callback(lambda _: work.cancel())
+        ends = [asyncio.ensure_future(e) for e in (disconnection(receive), self._closing.wait())]
+        for end in ends:
+            end.add_done_callback(lambda _: work.cancel())
         try:
             await self._relay()
         finally:
-            leaving.cancel()
-            await asyncio.wait([work, leaving])
-        if work.cancelled():
+            for end in ends:
+                end.cancel()
+            await asyncio.wait([work, *ends])
+        if work.cancelled() and not self._closing.is_set():
             self._notes.append("the client left")
-        elif not self._streaming:
-            work.result()
+            return
+        error = Busy("Shunter is shutting down.") if work.cancelled() else work.exception()
+        if self._streaming:
+            await self._finish(error)
+        elif error:
+            raise error
+        else:
             headers = ignored_header(self._ignored)
             await json_response(encode_progress(SUCCESS), headers)(scope, receive, send)
-        elif isinstance(error := work.exception(), Exception):
+
+    async def _finish(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
             failure = reportable(error)
             self._notes.append(f"{type(failure).__name__}: {failure.message[:500]}")
             await self._write(ollama.encode_error(failure)[1], last=True)
-        else:
-            for step in (*ignored, SUCCESS):
-                await self._write(encode_progress(step), last=step is SUCCESS)
+            return
+        for name in self._order.ignored[:20]:  # no CLI shows a header
+            await self._write(encode_progress(Progress(step=f"warning: ignoring {name[:100]}")))
+        await self._write(encode_progress(SUCCESS), last=True)
 
     def _report(self, step: Progress) -> None:
         if isinstance(step, Caveat):
@@ -65,7 +75,7 @@ class ProgressResponse(Response):
             if step.field:
                 refuse_in_strict_mode([step.field] if self._strict else [])
                 self._ignored.append(step.field)
-        if self._stream:
+        if self._order.stream:
             self._steps.put_nowait(step)
 
     async def _relay(self) -> None:

@@ -35,6 +35,7 @@ class Catalog:
         self.wildcards: list[Wildcard] = []
         self.folder: ModelsFolder | None = None
         self.resolver = resolver
+        self.closing = asyncio.Event()
         self._report = report
         self._by_name: dict[str, Model] = {}
         self._by_alias: dict[str, Model] = {}
@@ -161,6 +162,7 @@ class Catalog:
         return list({model.instance: model for model in models}.values())
 
     async def close(self) -> None:
+        self.closing.set()
         owned = (*self.configured, *self._made.values(), self.folder, self.shelf, self.ollama)
         await asyncio.gather(*(each.close() for each in owned if each))
 

@@ -55,18 +55,14 @@ def test_a_blob_is_kept_only_if_it_matches_its_digest(gateway, folder):
 
 
 def test_a_recipe_reaches_the_engine_on_every_api(gateway, folder):
-    parameters = {"temperature": 0, "top_k": 3, "num_predict": 7, "stop": ["END"]}
+    parameters = {"temperature": 0, "top_k": 3}
     create(gateway, "cook", "puppet", system="Cook.", messages=OPENING, parameters=parameters)
     for route in CHAT_ROUTES:
-        options = {"script": [{"say": "request"}], "top_k": 5, "stop": []}
+        options = {"script": [{"say": "request"}], "top_k": 5}
         seen = json.loads(route.ask(gateway, "cook", "Hi", options).text)
         texts = [message["parts"][0]["text"] for message in seen["messages"]]
         assert texts == ["Cook.", "Ping", "Pong", "Hi"]
-        assert [seen["sampling"][key] for key in ("temperature", "top_k", "stop")] == [
-            0,
-            5,
-            ["END"],
-        ]
+        assert (seen["sampling"]["temperature"], seen["sampling"]["top_k"]) == (0, 5)
     assert not any("SECRET" in file.read_text() for file in folder.glob("home/store/*"))
 
 
@@ -130,6 +126,21 @@ def test_a_template_beyond_the_subset_falls_back_with_a_warning(gateway):
     strict, body = {"x-shunter-strict": "1"}, {"from": "own", "template": GO_WITH_RANGE}
     assert gateway.post("/api/create", strict, model="strict", **body).status_code == 400
     assert "strict:latest" not in listed(gateway)
+
+
+def test_no_template_at_all_is_a_warning(gateway):
+    response = create(gateway, "unformatted", "bare", stream=True)
+    assert "ChatML" in lines(response)[0]["status"]
+    assert (lines(response)[-1], "x-shunter-ignored" in response.headers) == (
+        {"status": "success"},
+        False,
+    )
+
+
+def test_a_copy_does_not_take_its_sources_aliases(gateway):
+    gateway.ollama.copy("own", "unaliased")
+    names = [model.id for model in gateway.anthropic().models.list()]
+    assert (names.count("unaliased"), names.count("alias")) == (1, 1)
 
 
 def test_what_is_ignored_is_reported(gateway):

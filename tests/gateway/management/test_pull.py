@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import ollama
 import pytest
 
 from tests.support.gateway import PUPPET, run_shunter, serving, wait_until
@@ -127,6 +129,21 @@ def test_those_who_wait_take_up_the_download_of_a_client_that_left(gateway, fold
             wait_until(lambda: registry.requests.count("/v2/library/shared/manifests/latest") == 4)
         assert [other.result().status_code for other in others] == [200] * 3
     assert registry.downloads == [0, half]
+
+
+def test_a_gateway_that_stops_says_so_and_the_download_resumes(tmp_path, registry, gguf):
+    registry.add("cut", model=gguf)
+    registry.faults = ["stall"]
+    with serving(tmp_path, {}, env=registry.env) as gateway:
+        steps = gateway.ollama.pull("cut", stream=True)
+        next(step for step in steps if step.completed)
+        gateway.process.send_signal(signal.SIGINT)
+        with pytest.raises(ollama.ResponseError, match="shutting down"):
+            list(steps)
+        assert gateway.process.wait(20) == 0
+    assert "Traceback" not in gateway.log
+    assert run_shunter(tmp_path, "pull", "cut", env=registry.env).returncode == 0
+    assert registry.downloads[1] > 0
 
 
 @pytest.mark.parametrize("name", ["hf.co/org/tiny-GGUF:F32", "org/tiny-GGUF"])

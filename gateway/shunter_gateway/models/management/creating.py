@@ -50,7 +50,8 @@ async def create(catalog: Catalog, order: Creation, report: Tell) -> None:
     stored = replace(stored, recipe=recipe)
     await catalog.shelf.make(stored, await catalog.base_of(stored)).describe()  # it may refuse
     if warning:
-        report(Caveat(step=f"warning: {warning}", field="template"))
+        field = "template" if order.recipe.template else None
+        report(Caveat(step=f"warning: {warning}", field=field))
     await save(catalog, stored, report)
 
 

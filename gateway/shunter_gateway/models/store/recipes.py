@@ -16,7 +16,7 @@ from shunter_protocols.recipe import Recipe
 class Fitted(NamedTuple):
     recipe: Recipe
     warning: str | None = None
-    """Why the recipe's template is not used."""
+    """Which template is used, where that may come as a surprise."""
 
 
 def fit(recipe: Recipe, info: ModelInfo, *, asked: bool) -> Fitted:
@@ -25,9 +25,9 @@ def fit(recipe: Recipe, info: ModelInfo, *, asked: bool) -> Fitted:
     if recipe.context and isinstance(trained, int) and 0 < trained < recipe.context:
         recipe = replace(recipe, parameters=recipe.parameters | {"num_ctx": trained})
     plain = replace(recipe, template="")
-    if not (recipe.template and info.generates):
-        return Fitted(plain)
     has_own = info.chat_template or "tokens" not in info.capabilities
+    if not (recipe.template and info.generates):
+        return Fitted(plain, None if has_own else "there is no template, so ChatML is used")
     try:
         read_template(recipe.template)
     except TemplateError as error:
@@ -58,5 +58,5 @@ def with_recipe(entry: Entry, recipe: Recipe) -> Entry:
     shaping = dataclasses.replace(
         entry.shaping, chat_template=template, system=whole.system, opening=tuple(opening)
     )
-    config = replace(entry.config, defaults=defaults)
+    config = replace(entry.config, defaults=defaults, aliases=())  # those mean the base
     return dataclasses.replace(entry, config=config, shaping=shaping, recipe=whole)
