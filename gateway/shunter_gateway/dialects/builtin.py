@@ -165,9 +165,10 @@ BUILT_IN = (
             CallForm(
                 opening="<tool_call>",
                 first="[",
-                call=f" {_JSON}",
-                between=",",
-                closing=" ]</tool_call>",
+                # Optional, so that a past call is written as the model wrote it, and is cached.
+                call=f"$( $){_JSON}",
+                between=", ",
+                closing="$( $)]</tool_call>",
             ),
         ),
         # It was not trained on results: in tags, it repeats the call or makes up the next result.
