@@ -25,6 +25,7 @@ def gateway(tmp_path_factory):
         "embedder": {"model": str(embedder_gguf())},
         "errand": errand(["platform", {"train": "the 9:14"}]),
         "coder": errand(["exec_command", {"cmd": "cat note.txt"}]),
+        "reader": errand(["Read", {"file_path": "note.txt"}]),
         "traveller": errand(["mcp__station__platform", {"train": "the 9:14"}]),
         "patcher": errand(["apply_patch", {"input": PATCH}]) | {"aliases": ["gpt-5.5"]},
     }
