@@ -104,15 +104,15 @@ class Workload(NamedTuple):
     restarts: bool = False
 
 
-_NGRAMS = "--spec-type ngram-simple --spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}"
+_NGRAMS = "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 15"
 WORKLOADS = {
     "one": Workload("One stream of free text", _one_stream, "--parallel 1", per_token=True),
     "eight": Workload(
         "8 streams, nothing shared", _eight_streams, "--parallel 8 --kv-unified", per_token=True
     ),
     "shared": Workload("8 requests on a new system prompt", _shared_prompt, "--parallel 1"),
-    "json": Workload("Extraction into a schema", _extraction, _NGRAMS.format(2, 3)),
-    "code": Workload("Reprinting code", _code_edit, _NGRAMS.format(3, 15), per_token=True),
+    "json": Workload("Extraction into a schema", _extraction, "--spec-default --parallel 1"),
+    "code": Workload("Reprinting code", _code_edit, _NGRAMS, per_token=True),
     "restart": Workload("First token after a restart", _long_prompt, "--parallel 1", restarts=True),
     "agents": Workload("6 agents of 5 turns", _agents, "--parallel 1"),
 }
