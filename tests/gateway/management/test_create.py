@@ -51,7 +51,7 @@ def test_a_blob_is_kept_only_if_it_matches_its_digest(gateway, folder):
     assert [gateway.http.post(path, content=b"right").status_code for _ in "12"] == [201, 200]
     assert gateway.http.head(path.replace(":", "-")).status_code == 200
     assert gateway.http.post("/api/blobs/sha256:..", content=b"x").status_code == 400
-    assert not list(folder.glob("home/blobs/*.part"))
+    assert not list(folder.glob("home/weights/*.part"))
 
 
 def test_a_recipe_reaches_the_engine_on_every_api(gateway, folder):

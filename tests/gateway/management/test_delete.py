@@ -30,7 +30,7 @@ def gateway(folder):
 
 def blob(folder, files):
     [digest] = files.values()
-    return folder / "home/blobs" / digest.replace(":", "-")
+    return folder / "home/weights" / digest.replace(":", "-")
 
 
 def test_a_blob_and_its_engine_go_with_the_last_name(gateway, folder):
@@ -98,7 +98,7 @@ def test_a_copy_whose_source_is_gone_says_so_and_can_be_deleted(gateway, folder)
 def test_only_old_leftovers_of_shunters_own_are_swept(gateway, folder):
     old, fresh, used = (upload(gateway, weights(folder / f"{n}.gguf")) for n in "abc")
     create(gateway, "used", files=used)
-    stranger = weights(folder / "home/blobs/stranger.gguf")
+    stranger = weights(folder / "home/weights/stranger.gguf")
     for path in (blob(folder, old), blob(folder, used), stranger):
         os.utime(path, (0, 0))
     gateway.ollama.copy("used", "any-change")

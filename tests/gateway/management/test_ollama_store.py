@@ -1,5 +1,7 @@
 """Serving from an Ollama's store. The store and its GGUFs are synthetic."""
 
+import os
+
 import pytest
 
 from tests.support.gateway import PUPPET, run_shunter, serving
@@ -41,7 +43,7 @@ def gateway(folder):
     with serving(folder) as gateway:
         yield gateway
     assert files_in(folder / "ollama-models") == before
-    assert not (folder / "home/blobs").exists()
+    assert not (folder / "home/weights").exists()
 
 
 def test_its_models_come_with_their_recipes(gateway):
@@ -93,3 +95,20 @@ def test_its_models_come_before_a_pattern_and_may_be_the_default(folder, tmp_pat
         assert routed == ["llama:1b", "any"]
     (tmp_path / "shunter.yaml").write_text("default_model: llama:1b")
     assert [run_shunter(tmp_path, "check", env=each).returncode for each in (env, {})] == [0, 1]
+
+
+def test_a_data_folder_that_is_also_ollamas_store_keeps_ollamas_files(tmp_path):
+    home, bare = tmp_path / "home", weights(tmp_path / "bare.gguf", None)
+    with Registry() as registry:
+        said = [{"role": "tool", "content": "noon"}]
+        registry.add("theirs", model=bare, template=GO, messages=said)
+        registry.copy_to(home)
+    for file in files_in(home):
+        os.utime(file, (0, 0))
+    before = files_in(home)
+    with serving(tmp_path, env={"OLLAMA_MODELS": str(home)}) as gateway:
+        created = create(gateway, "mine", "theirs", stream=True)
+        assert ("success" in created.text, "warning" in created.text) == (True, False)
+        assert "noon" in prompt_of(gateway, "mine")
+        assert delete(gateway, "mine").is_success
+    assert before.items() <= files_in(home).items()

@@ -91,11 +91,11 @@ def test_the_go_template_serves_only_where_the_gguf_has_none(gateway, registry, 
     ],
 )
 def test_what_only_ollama_can_serve_is_refused(gateway, folder, registry, gguf, layers, downloads):
-    before = set(folder.glob("home/blobs/*"))
+    before = set(folder.glob("home/weights/*"))
     layers = {"model": weights(gguf, None)} | layers
     registry.add("neither", **{kind: layer for kind, layer in layers.items() if layer})
     assert "`engine: ollama`" in lines(gateway.post("/api/pull", model="neither"))[-1]["error"]
-    assert (registry.downloads, set(folder.glob("home/blobs/*"))) == (downloads, before)
+    assert (registry.downloads, set(folder.glob("home/weights/*"))) == (downloads, before)
     assert "neither:latest" not in listed(gateway)
 
 
@@ -121,7 +121,7 @@ def test_what_does_not_match_its_digest_is_discarded(gateway, registry, gguf):
 def test_those_who_wait_take_up_the_download_of_a_client_that_left(gateway, folder, registry, gguf):
     registry.add("shared", model=gguf)
     registry.faults, half = ["stall"], gguf.stat().st_size // 2
-    partial = folder / f"home/blobs/{digest_of(gguf.read_bytes()).replace(':', '-')}.part"
+    partial = folder / f"home/weights/{digest_of(gguf.read_bytes()).replace(':', '-')}.part"
     with ThreadPoolExecutor() as pool:
         with gateway.connection("/api/pull", {"model": "shared"}):
             wait_until(lambda: partial.exists() and partial.stat().st_size == half)

@@ -49,7 +49,7 @@ async def create(catalog: Catalog, order: Creation, report: Tell) -> None:
     recipe, warning = fit(order.recipe.over(stored.recipe), info, asked=True)
     stored = replace(stored, recipe=recipe)
     await catalog.shelf.make(stored, await catalog.base_of(stored)).describe()  # it may refuse
-    if warning:
+    if warning and (order.recipe.template or not bare.entry.shaping.chat_template):
         field = "template" if order.recipe.template else None
         report(Caveat(step=f"warning: {warning}", field=field))
     await save(catalog, stored, report)

@@ -10,11 +10,12 @@ from shunter import Unsupported
 from shunter_gateway.models.store.blobs import DIGEST
 from shunter_gateway.models.store.manifests import Stored
 from shunter_protocols.ollama.parameters import usable_parameters
-from shunter_protocols.recipe import Recipe, Turn
+from shunter_protocols.recipe import Recipe, Role, Turn
 
 LARGEST_TEXT = 2**22  # bytes, of a manifest or of a layer that is read whole
 _WEIGHTS = ("model", "projector", "adapter")
 _TEXTS = ("template", "prompt", "system", "params", "messages", "license")
+_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}  # a tool speaks as a user
 
 
 class Layer(Struct, frozen=True, rename="camel"):
@@ -29,6 +30,11 @@ class Layer(Struct, frozen=True, rename="camel"):
 
 class _Config(Struct):
     renderer: str = ""
+
+
+class _Message(Struct):
+    role: str
+    content: str = ""
 
 
 class Manifest(Struct, frozen=True):
@@ -65,11 +71,12 @@ class Manifest(Struct, frozen=True):
             # Ollama has code for this model's prompts, and the template is a mere placeholder.
             template = f"{{{{ renderer {renderer} }}}}"
         parameters = _decode(data.get("params", b"{}"), dict[str, Any] | None, "parameters")
+        said = _decode(data.get("messages", b"[]"), list[_Message] | None, "messages") or ()
         recipe = Recipe(
             template=template,
             system=_text(data.get("system", b"")),
             parameters=usable_parameters(parameters or {}),
-            messages=_decode(data.get("messages", b"[]"), tuple[Turn, ...], "messages"),
+            messages=tuple(Turn(_ROLES.get(m.role.lower(), "user"), m.content) for m in said),
             license=tuple(_text(texts[layer]) for layer in self._of("license")),
         )
         return Stored(

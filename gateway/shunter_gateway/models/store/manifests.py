@@ -54,7 +54,8 @@ class Store:
     def __init__(self, resolver: Resolver) -> None:
         self.folder = resolver.home / "store"
         """Also where relative paths start: it has no folders, so no hub id is taken for a path."""
-        self.blobs = Blobs(resolver.home / "blobs")
+        # Not "blobs": in a folder shared with Ollama, its files would be taken for stale ones.
+        self.blobs = Blobs(resolver.home / "weights")
         self._resolver = resolver
 
     def has(self, name: str) -> bool:
