@@ -76,8 +76,7 @@ class ResponseStore:
         return await self._run(lambda db: _get(db, response_id))
 
     async def delete(self, response_id: str) -> bool:
-        statement = "DELETE FROM responses WHERE id = ?"
-        return await self._run(lambda db: db.execute(statement, [response_id]).rowcount > 0)
+        return await self._run(lambda db: _delete(db, response_id))
 
     async def recall(self, previous_id: str | None, item_ids: Sequence[str]) -> Earlier:
         def look_up(db: sqlite3.Connection) -> Earlier:
@@ -99,7 +98,7 @@ class ResponseStore:
             try:
                 db = self._connection = self._connection or self._open()
                 with db:
-                    oldest = time.time() - self._limits.days * 86400 if self.enabled else 0
+                    oldest = time.time() - self._limits.days * 86400
                     db.execute("DELETE FROM responses WHERE stored < ?", [oldest])
                     return work(db)
             except (sqlite3.Error, OSError) as error:
@@ -136,6 +135,13 @@ def _put(db: sqlite3.Connection, record: Record, most_bytes: float) -> None:
         if oldest == number:  # the transaction is undone, so the others stay
             raise ShunterError("It is larger than `responses.max_mib` allows.")
         db.execute("DELETE FROM responses WHERE number = ?", [oldest])
+
+
+def _delete(db: sqlite3.Connection, response_id: str) -> bool:
+    existed = db.execute("DELETE FROM responses WHERE id = ?", [response_id]).rowcount > 0
+    db.commit()
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would still hold its text
+    return existed
 
 
 def _get(db: sqlite3.Connection, response_id: str) -> Record | None:

@@ -96,4 +96,4 @@ async def test_shared_text_is_kept_once_and_erased_with_its_last_response(tmp_pa
         for number in range(30):
             assert await store.get(str(number)) == record(str(number), secret, "reply")
             assert await store.delete(str(number))
-    assert b"9:14" not in on_disk(tmp_path)
+        assert b"9:14" not in on_disk(tmp_path)

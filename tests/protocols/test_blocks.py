@@ -79,5 +79,17 @@ def test_a_custom_tools_text_is_the_same_however_its_arguments_are_cut():
         assert "why" in value or not rest
 
 
-def test_a_custom_tools_arguments_of_another_form_are_not_lost():
-    assert CustomInput().finish('{"patch": 1}', cut=False) == ('{"patch": 1}', '{"patch": 1}')
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ('{"patch": 1}', '{"patch": 1}'),
+        (r'{"input": "grep \d+\tand \N more"}', "grep \\d+\tand \\N more"),
+        ('{"input": "say "hi" now"}', 'say "hi" now'),
+        (r'{"input": "half \ud83d a pair"}', r"half \ud83d a pair"),
+    ],
+)
+def test_a_custom_tools_faulty_arguments_are_not_lost(arguments, text):
+    reader = CustomInput()
+    streamed = "".join(map(reader.feed, arguments))
+    rest, whole = reader.finish(arguments, cut=False)
+    assert streamed + rest == whole == text

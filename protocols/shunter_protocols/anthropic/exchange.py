@@ -65,7 +65,10 @@ class Messages(BlockExchange):
         yield encode_error(error)[1]
 
     def _result(self) -> Json:
-        return self._message(list(map(_whole, self._blocks)), self._finish.usage) | self._stop()
+        content, stop = list(map(_whole, self._blocks)), self._stop()
+        if stop["stop_reason"] == "tool_use" and not any("input" in block for block in content):
+            stop["stop_reason"] = "end_turn"
+        return self._message(content, self._finish.usage) | stop
 
     def _message(self, content: list[Json], usage: Usage | None) -> Json:
         return {
@@ -106,7 +109,7 @@ def _whole(block: Block) -> Json:
         return _empty(block) | {"thinking": block.text, "signature": block.signature or UNSIGNED}
     try:
         return _empty(block) | {"input": msgspec.json.decode(block.text, type=dict[str, Any])}
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return {"type": "text", "text": half_a_call(block.name, block.text)}
 
 

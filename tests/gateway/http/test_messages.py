@@ -79,6 +79,13 @@ def test_half_a_call_is_not_passed_off_as_one(puppets):
     assert (answer.text, answer.reason) == ('{"name": "lookup", "arguments": {"q":', "length")
 
 
+@pytest.mark.parametrize("arguments", ["[1]", '{"a":' * 5000], ids=["no object", "too deep"])
+def test_a_call_that_cannot_be_carried_ends_the_turn_as_text(puppets, arguments):
+    script = [*calling("lookup", arguments), {"type": "finish", "reason": "tool_calls"}]
+    answer = WHOLE.ask(puppets, "able", script=script)
+    assert (arguments in answer.text, answer.reason) == (True, "stop")
+
+
 def test_blocks_become_turns(puppets):
     picture = {
         "type": "image",

@@ -130,11 +130,14 @@ def test_the_model_is_told_of_formats_and_namespaces_but_not_of_hosted_tools(pup
     assert 'start: "x"' in patch["parameters"]["properties"]["input"]["description"]
     assert pick["parameters"]["properties"]["input"]["pattern"] == "^(?:a|b)$"
     assert (lookup["name"], lookup["description"]) == ("mcp__files__lookup", "Files.")
-    assert answer.headers["x-shunter-ignored"] == "tools.web_search, tools.format.definition"
+    assert (
+        answer.headers["x-shunter-ignored"]
+        == "tools.web_search, tools.format.definition, tools.strict"
+    )
 
 
 def test_allowed_tools_are_the_only_ones_offered(puppets):
-    choice = {"type": "allowed_tools", "mode": "required", "tools": [PATCH]}
+    choice = {"type": "allowed_tools", "mode": "required", "tools": [PATCH, {"type": "mcp"}]}
     request, _ = seen(puppets, tools=[LOOKUP, PATCH], tool_choice=choice)
     assert [tool["name"] for tool in request["tools"]] == ["patch"]
     assert request["tool_choice"] == {"mode": "required", "name": None}
@@ -158,6 +161,7 @@ def test_a_call_that_is_cut_off_is_incomplete(puppets, route):
             {"input": [{"role": "user", "content": [{"type": "input_file"}]}]},
             "input[0].content[0].type",
         ),
+        ({"input": [{"type": "function_call_output", "call_id": "a"}]}, "input[0].output"),
         ({"background": True}, "background"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"previous_response_id": "resp_none"}, "previous_response_id"),
@@ -226,6 +230,25 @@ def test_items_are_found_by_reference_and_no_client_can_replace_them(puppets):
     WHOLE.ask(puppets, "able", input=[{"id": said["id"], "role": "user", "content": "Other."}])
     items = [{"type": "item_reference", "id": said["id"]}, {"role": "user", "content": "So?"}]
     assert turns(seen(puppets, input=items)[0]) == [("assistant", ["Said."]), ("user", ["So?"])]
+
+
+def test_an_id_of_a_clients_own_cannot_be_referred_to(puppets):
+    WHOLE.ask(puppets, "able", input=[{"id": "m1", "role": "user", "content": "Private."}])
+    assert WHOLE.ask(puppets, "able", input=[{"type": "item_reference", "id": "m1"}]).status == 404
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"text": {"format": {"type": "json_schema", "schema": {}}}},
+        {"text": {"format": {}}, "reasoning": "high"},
+        {"tools": [FILES | {"description": None}]},
+        {"tools": [LOOKUP], "tool_choice": {"type": "allowed_tools", "tools": [LOOKUP]}},
+        {"input": [{"type": "additional_tools", "tools": [LOOKUP]}] * 2, "instructions": "Hi"},
+    ],
+)
+def test_a_loose_request_still_gets_a_response_of_the_sdks_type(puppets, fields):
+    assert WHOLE.read(puppets.http.post(PATH, json=WHOLE.body("able") | fields)).text == "ok"
 
 
 def test_nothing_is_kept_without_store(puppets):

@@ -10,6 +10,7 @@ from shunter_protocols.openai.responses.tools import Toolbox, custom_arguments, 
 from shunter_protocols.wire import Fields
 
 _Role = Literal["system", "developer", "user", "assistant"]
+_RESULTS = ("function_call_output", "custom_tool_call_output")
 _TEXT_KEYS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 
 
@@ -29,6 +30,8 @@ def spelt_out(item: Json) -> Json:
     item = {"type": "message", "status": "completed"} | _given(item)
     if item["type"] == "function_call":
         return item | {"arguments": read_arguments(Fields(item))}
+    if item["type"] in _RESULTS and isinstance(item["output"], list):
+        return item | {"output": [_spelt_out_part(_given(part), "tool") for part in item["output"]]}
     if item["type"] != "message":
         return {"summary": []} | item if item["type"] == "reasoning" else item
     content = item.get("content", [])
@@ -68,7 +71,9 @@ def _read_item(item: Fields, toolbox: Toolbox) -> Message | None:
             name = flat_name(item.take("namespace", str), item.require("name", str))
             call = ToolCall(id=item.require("call_id", str), name=name, arguments=text)
             return Message(role="assistant", parts=(call,))
-        case "function_call_output" | "custom_tool_call_output":
+        case _ if kind in _RESULTS:
+            if item.peek("output") is None:
+                raise item.invalid("output", "is required")
             namespace, own = item.take("namespace", str), item.take("name", str)
             call_id = item.take("call_id", str) if own else item.require("call_id", str)
             result = ToolResult(text="", call_id=call_id, name=own and flat_name(namespace, own))

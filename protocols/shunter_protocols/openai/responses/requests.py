@@ -71,7 +71,17 @@ def read_request(body: Fields, earlier: Earlier, *, can_store: bool) -> Asked:
     request = toolbox.put_into(ChatRequest(messages=tuple(messages)))
     call = _complete_call(body, request, strict_tools=toolbox.strict)
     repeated |= {"tools": toolbox.offered, "store": can_store and store is not False}
-    return Asked(call, toolbox, repeated, [spelt_out(item) for item, _ in items])
+    return Asked(call, toolbox, _completed(repeated), [spelt_out(item) for item, _ in items])
+
+
+def _completed(repeated: Json) -> Json:
+    """A request may leave out what a response must say."""
+    form = {key: v for key, v in (repeated["text"].get("format") or {}).items() if v is not None}
+    form = ({"name": "output"} if form.get("type") == "json_schema" else {"type": "text"}) | form
+    repeated = repeated | {"text": repeated["text"] | {"format": form}}
+    if isinstance(choice := repeated["tool_choice"], dict) and "tools" in choice:
+        repeated["tool_choice"] = choice | {"mode": choice.get("mode") or "auto"}
+    return repeated if isinstance(repeated["reasoning"], dict) else repeated | {"reasoning": None}
 
 
 def _items(body: Fields, earlier: Earlier) -> Iterator[tuple[Json, Fields]]:

@@ -1,5 +1,6 @@
 """Stored responses: what a request wants of them, what is kept, and how it is shown."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from shunter_protocols.exchange import Json
 from shunter_protocols.wire import Fields
 
 _LONGEST_PAGE = 100
+# Only ids that Shunter made can be referred to. Two clients may choose the same one of their own.
+_OWN_ID = re.compile(r"[a-z]+_[0-9a-f]{24}_\d+")
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -31,7 +34,8 @@ def references(body: Fields) -> tuple[str | None, list[str]]:
     """The ids of the previous response, and of items. What is malformed is refused later."""
     previous, given = body.peek("previous_response_id"), body.peek("input")
     ids = [item.get("id") for item in given if is_reference(item)] if type(given) is list else []
-    return previous if type(previous) is str else None, [i for i in ids if type(i) is str]
+    own = [each for each in ids if type(each) is str and _OWN_ID.fullmatch(each)]
+    return previous if type(previous) is str else None, own
 
 
 def is_reference(item: Any) -> bool:

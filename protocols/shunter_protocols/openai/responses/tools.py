@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from shunter import ChatRequest, Tool, ToolChoice
@@ -13,11 +14,12 @@ from shunter_protocols.wire import Fields
 
 _OWN = ("function", "custom", "namespace")
 _INPUT_OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
-# Up to the string's end, or to an escape that is not yet whole. A surrogate pair is one escape.
-_WHOLE_CHARACTERS = re.compile(
-    r'(?:[^"\\]+|\\["\\/bfnrt]|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(?!d[89a-f])[0-9a-f]{4})*',
-    re.IGNORECASE,
+_INPUT_CLOSING = re.compile(r'"\s*\}\s*$')
+# A surrogate pair is one escape, and half of one is none.
+_ESCAPE = re.compile(
+    r'\\(?:["\\/bfnrt]|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|u(?i:(?!d[89a-f])[0-9a-f]{4}))'
 )
+_WHOLE_CHARACTERS = re.compile(rf'(?:[^"\\]+|{_ESCAPE.pattern})*')
 
 
 class Declared(NamedTuple):
@@ -38,7 +40,7 @@ class Toolbox:
         self._tools: dict[str, Tool] = {}
         self._declared: dict[str, Declared] = {}
         self.add_from(body)
-        self.offered: list[Json] = [tool for tool in given if tool["type"] in _OWN]
+        self.offered = _as_offered(given)
 
     def add_from(self, holder: Fields, namespace: str | None = None, purpose: str = "") -> None:
         for tool in holder.children("tools"):
@@ -46,14 +48,16 @@ class Toolbox:
             if kind == "namespace" and namespace is None:
                 self.add_from(tool, tool.require("name", str), tool.take("description", str, ""))
             elif kind in ("function", "custom"):
-                self.strict |= tool.take("strict", bool, False)
+                form = tool.peek("format")
+                has_pattern = isinstance(form, dict) and form.get("syntax") == "regex"
+                self.strict |= tool.take("strict", bool, False) or has_pattern
                 own = _read_custom(tool) if kind == "custom" else read_function(tool)
                 name = flat_name(namespace, own.name)
-                if name in self._tools:
+                declared = Declared(own.name, namespace, kind == "custom")
+                if self._declared.setdefault(name, declared) != declared:
                     raise tool.invalid("name", f"makes a second tool called {name!r}")
                 description = "\n\n".join(filter(None, (purpose, own.description))) or None
                 self._tools[name] = replace(own, name=name, description=description)
-                self._declared[name] = Declared(own.name, namespace, kind == "custom")
             else:
                 tool.take_rest()
                 self._body.pass_over(f"tools.{kind}")
@@ -80,7 +84,9 @@ class Toolbox:
         if choice.peek("type") != "allowed_tools":
             return tools, ToolChoice(mode="required", name=self._chosen(choice))
         choice.take("type", str)
-        allowed = {self._chosen(each) for each in choice.children("tools")}
+        allowed = {
+            self._chosen(each) for each in choice.children("tools") if each.peek("type") in _OWN
+        }
         mode = choice.take("mode", Literal["auto", "required"], "auto")
         return tuple(tool for tool in tools if tool.name in allowed), ToolChoice(mode=mode)
 
@@ -115,24 +121,37 @@ class CustomInput:
             self._inside, self._unread = True, self._unread[opening.end() :]
         if not (self._inside and (whole := _WHOLE_CHARACTERS.match(self._unread))):
             return ""
-        try:
-            text: str = json.loads(f'"{whole[0]}"', strict=False)
-        except ValueError:
-            return ""
         self._unread = self._unread[whole.end() :]
-        self._sent.append(text)
+        self._sent.append(text := _unescaped(whole[0]))
         return text
 
     def finish(self, arguments: str, *, cut: bool) -> tuple[str, str]:
-        """What is still to send, and the whole. Arguments of another form are given as they are."""
-        if self._inside or cut:
-            return "", "".join(self._sent)
+        """What is still to send, and the whole. Of faulty arguments, nothing is left out."""
+        sent = "".join(self._sent)
+        if cut:
+            return "", sent
         try:
-            text = json.loads(arguments)["input"]
+            text = msgspec.json.decode(arguments)["input"]
         except (ValueError, KeyError, TypeError, RecursionError):
             text = None
-        text = text if isinstance(text, str) else arguments
-        return text, text
+        if not isinstance(text, str):
+            rest = _unescaped(_INPUT_CLOSING.sub("", self._unread))
+            text = sent + rest if self._inside else arguments
+        return text.removeprefix(sent), text
+
+
+def _as_offered(tools: list[Json]) -> list[Json]:
+    """Those that are run, with what a response must say of them."""
+    offered = [dict(tool) for tool in tools if tool["type"] in _OWN]
+    for tool in offered:
+        if tool["type"] == "namespace":
+            inner = [each for each in tool.get("tools") or () if each["type"] in _OWN[:2]]
+            tool |= {"description": tool.get("description") or "", "tools": inner}
+    return offered
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
 
 
 def _read_custom(tool: Fields) -> Tool:
