@@ -83,7 +83,9 @@ async def answer(engine, question, **settings):
 
 
 async def test_a_reply_ends_with_the_silent_end_token(engine):
-    reply = await answer(engine, "What is the capital of France?", max_tokens=200)
+    reply = await answer(
+        engine, "What is the capital of France? Answer in one sentence.", max_tokens=200
+    )
     assert "Paris" in reply.text
     assert reply.finish.reason == "stop"
     assert reply.ids[-1:] == engine.tokenizer.encode("<|im_end|>", control=True)
