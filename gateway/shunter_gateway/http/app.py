@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from shunter import InvalidRequest
 from shunter_gateway.config import Config
 from shunter_gateway.http.guard import Guard, is_loopback
-from shunter_gateway.http.responses import error_response, reportable
+from shunter_gateway.http.responses import error_response, log_note, reportable
 from shunter_gateway.http.tracing import Tracing
 
 
@@ -50,7 +50,7 @@ class _Errors:
             await response(scope, receive, send)
         except Exception as unknown:
             failure = reportable(unknown)
-            scope["state"]["notes"].append(f"{type(failure).__name__}: {failure.message[:500]}")
+            scope["state"]["notes"].append(log_note(failure))
             await error_response(path, failure)(scope, receive, send)
 
     async def _no_route(self, scope: Scope, receive: Receive, send: Send) -> None:

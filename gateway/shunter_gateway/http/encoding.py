@@ -16,6 +16,7 @@ from shunter_gateway.http.responses import (
     error_response,
     ignored_header,
     json_response,
+    log_note,
     model_headers,
     reportable,
 )
@@ -78,7 +79,7 @@ async def _respond(
         )
     except Exception as unknown:
         error = reportable(unknown)
-        request.state.notes.append(f"{type(error).__name__}: {error.message[:500]}")
+        request.state.notes.append(log_note(error))
         return error_response(request.scope["path"], error, headers)
 
 

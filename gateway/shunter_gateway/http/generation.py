@@ -17,8 +17,10 @@ from shunter_gateway.http.responses import (
     error_response,
     ignored_header,
     json_response,
+    log_note,
     model_headers,
     reportable,
+    stream_start,
 )
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.pipeline import Generation
@@ -123,7 +125,7 @@ class GenerationResponse(Response):
         await self._write(self._exchange.ending(self._model, self._stamp()), last=True)
 
     async def _fail(self, error: ShunterError, scope: Scope, receive: Receive) -> None:
-        self._notes.append(f"{type(error).__name__}: {error.message[:500]}")
+        self._notes.append(log_note(error))
         exchange = self._exchange
         if self._streaming or (exchange.call.stream and exchange.streams_error(error)):
             await self._write(exchange.failure(self._model, error, self._stamp()), last=True)
@@ -141,13 +143,8 @@ class GenerationResponse(Response):
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         if not self._streaming:
             self._streaming = True
-            headers = self._head() | {
-                "content-type": self._exchange.stream_type,
-                "cache-control": "no-cache",
-                "x-accel-buffering": "no",  # or nginx holds the stream back
-            }
-            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-            await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+            headers = self._head() | {"cache-control": "no-cache"}
+            await self._send(stream_start(self._exchange.stream_type, headers))
         if data or last:
             self._last_write = time.perf_counter()
             await self._send({"type": "http.response.body", "body": data, "more_body": not last})

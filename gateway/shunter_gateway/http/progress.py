@@ -11,7 +11,13 @@ from starlette.types import Receive, Scope, Send
 from shunter import Busy, Progress
 from shunter_gateway.http.generation import HEARTBEAT_SECONDS
 from shunter_gateway.http.requests import disconnection
-from shunter_gateway.http.responses import ignored_header, json_response, reportable
+from shunter_gateway.http.responses import (
+    ignored_header,
+    json_response,
+    log_note,
+    reportable,
+    stream_start,
+)
 from shunter_gateway.pipeline.generation import refuse_in_strict_mode
 from shunter_protocols import ollama
 from shunter_protocols.ollama.management import Order
@@ -62,7 +68,7 @@ class ProgressResponse(Response):
     async def _finish(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
             failure = reportable(error)
-            self._notes.append(f"{type(failure).__name__}: {failure.message[:500]}")
+            self._notes.append(log_note(failure))
             await self._write(ollama.encode_error(failure)[1], last=True)
             return
         for name in self._order.ignored[:20]:  # no CLI shows a header
@@ -89,11 +95,6 @@ class ProgressResponse(Response):
     async def _write(self, line: object, *, last: bool = False) -> None:
         if not self._streaming:
             self._streaming = True
-            headers = ignored_header(self._ignored) | {
-                "content-type": "application/x-ndjson",
-                "x-accel-buffering": "no",  # or nginx holds the stream back
-            }
-            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-            await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+            await self._send(stream_start("application/x-ndjson", ignored_header(self._ignored)))
         body = dump(line) + b"\n"
         await self._send({"type": "http.response.body", "body": body, "more_body": not last})

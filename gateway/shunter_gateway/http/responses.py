@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from starlette.responses import Response
+from starlette.types import Message
 
 from shunter import ShunterError
 from shunter_gateway.models.entries import Entry
@@ -29,6 +30,13 @@ def json_response(
     return Response(dump(body), status, headers, media_type="application/json")
 
 
+def stream_start(media_type: str, headers: Mapping[str, str]) -> Message:
+    # Without the second, nginx holds the stream back.
+    whole = {**headers, "content-type": media_type, "x-accel-buffering": "no"}
+    raw = [(name.encode(), value.encode()) for name, value in whole.items()]
+    return {"type": "http.response.start", "status": 200, "headers": raw}
+
+
 def error_response(
     path: str,
     error: ShunterError,
@@ -48,6 +56,10 @@ def reportable(error: Exception) -> ShunterError:
         return error
     _log.error("A request failed unexpectedly", exc_info=error)
     return ShunterError(f"The request failed: {type(error).__name__}: {error}")
+
+
+def log_note(error: ShunterError) -> str:
+    return f"{type(error).__name__}: {error.message[:500]}"
 
 
 def header_text(text: str) -> str:
