@@ -136,13 +136,17 @@ class Catalog:
     async def models(self, max_age: float = 0) -> list[Model]:
         offered = [model for each in await self._refreshed(max_age) for model in each.models()]
         listed: dict[str, Model] = {}
-        if self.folder:
-            await self.folder.refresh()
-        in_folder = self.folder.models() if self.folder else []
+        in_folder = await self.folder_models()
         for model in (*await self.stored(), *in_folder, *offered):
             listed.setdefault(names.canonical(model.entry.name), model)
         taken = self._by_name.keys() | self._by_alias.keys()
         return self.configured + [model for key, model in listed.items() if key not in taken]
+
+    async def folder_models(self) -> Sequence[Model]:
+        if not self.folder:
+            return ()
+        await self.folder.refresh()
+        return self.folder.models()
 
     async def stored(self) -> list[Model]:
         """This also retires the models whose manifests are gone."""

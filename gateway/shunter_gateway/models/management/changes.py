@@ -33,10 +33,8 @@ async def delete(catalog: Catalog, name: str) -> None:
 async def tidy(catalog: Catalog, former: Stored | None) -> None:
     await catalog.stored()
     await catalog.shelf.drain()  # first, because an engine saves its prefixes as it closes
-    if catalog.folder:
-        await catalog.folder.refresh()
     in_use = []
-    for model in (*catalog.configured, *(catalog.folder.models() if catalog.folder else ())):
+    for model in (*catalog.configured, *await catalog.folder_models()):
         spec = model.entry.host.spec
         given = (spec.model, *spec.adapters.values(), *model.entry.config.options.values())
         paths = [os.path.expanduser(each) for each in given if isinstance(each, str)]  # noqa: PTH111

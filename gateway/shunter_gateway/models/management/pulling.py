@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shunter import Busy, EngineFailure, InvalidRequest, Progress, Unsupported
+from shunter import EngineFailure, InvalidRequest, Progress, Unsupported
 from shunter_gateway.config import ConfigError, ModelConfig, Setting
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.management.addresses import Address
@@ -78,8 +78,7 @@ async def _from_registry(
     try:
         recipe, warning = fit(stored.recipe, await bare.describe(), asked=False)
     except (EngineFailure, Unsupported, FileNotFoundError) as error:
-        if not all(map(Path.exists, stored.files(blobs))):
-            raise Busy(f"A file of {name!r} has just been deleted. Try again.") from None
+        catalog.store.require_files(stored)
         await tidy(catalog, stored)  # no name means these files, so nobody could delete them
         advice = f" {ONLY_ON_OLLAMA}" if isinstance(error, EngineFailure) else ""
         raise type(error)(f"{name} cannot be served. {error}{advice}") from None

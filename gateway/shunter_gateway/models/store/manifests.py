@@ -68,10 +68,13 @@ class Store:
     def all(self) -> list[Stored]:
         return sorted(filter(None, self._read_all()), key=lambda stored: stored.name)
 
+    def require_files(self, stored: Stored) -> None:
+        if not all(map(Path.exists, stored.files(self.blobs))):
+            raise Busy(f"A file of {stored.name!r} has just been deleted. Try again.")
+
     def add(self, stored: Stored) -> None:
         with self._lock():
-            if not all(map(Path.exists, stored.files(self.blobs))):
-                raise Busy(f"A file of {stored.name!r} has just been deleted. Try again.")
+            self.require_files(stored)
             records.write(self._path(stored.name), stored)
 
     def remove(self, name: str) -> None:
