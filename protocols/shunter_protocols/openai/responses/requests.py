@@ -50,6 +50,7 @@ class Asked(NamedTuple):
     toolbox: Toolbox
     repeated: Json
     inputs: list[Json]
+    """What is to be stored of the input."""
 
 
 def read_request(body: Fields, earlier: Earlier, *, can_store: bool) -> Asked:
@@ -71,7 +72,8 @@ def read_request(body: Fields, earlier: Earlier, *, can_store: bool) -> Asked:
     request = toolbox.put_into(ChatRequest(messages=tuple(messages)))
     call = _complete_call(body, request, strict_tools=toolbox.strict)
     repeated |= {"tools": toolbox.offered, "store": can_store and store is not False}
-    return Asked(call, toolbox, _completed(repeated), [spelt_out(item) for item, _ in items])
+    inputs = [spelt_out(item) for item, _ in items] if repeated["store"] else []
+    return Asked(call, toolbox, _completed(repeated), inputs)
 
 
 def _completed(repeated: Json) -> Json:
