@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint fields test-clients test-large test-reference test-vllm benchmark
+.PHONY: run test lint fields test-clients test-large test-ray test-reference test-vllm benchmark faults
 
 run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
@@ -25,6 +25,9 @@ test-clients: .venv/.dev .venv-clients/.ready ## With other projects' clients. I
 test-large: .venv/.dev ## On SmolLM2-1.7B, which is downloaded and converted first
 	$(BIN)/pytest -m large $(ARGS)
 
+test-ray: .venv/.ray ## On a Ray cluster of two nodes, on loopback
+	$(BIN)/pytest -m ray $(ARGS)
+
 test-reference: .venv/.reference ## Against torch and transformers
 	$(BIN)/pytest -m reference $(ARGS)
 
@@ -37,6 +40,9 @@ benchmark: .venv/.run ## Against llama-server and others: see docs/benchmarks.md
 	$(BIN)/pip install --quiet "llama-cpp-python[server]"
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
+faults: .venv/.ray ## Requests under crashes, reloads and disconnects: see docs/faults.md
+	$(BIN)/python -m benchmarks.faults $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -48,6 +54,10 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[llamacpp,dev]"
 	@touch $@ .venv/.run
+
+.venv/.ray: .venv/.dev
+	$(BIN)/pip install --quiet --editable ".[ray]"
+	@touch $@
 
 .venv/.reference: .venv/.dev
 	$(BIN)/pip install --quiet torch==2.13.0 transformers sentence-transformers sentencepiece

@@ -26,6 +26,9 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     """Where relative paths start."""
     folder: Path
     """This model's own place for downloads and conversions. It may not exist yet."""
+    memory: int | None = None
+    gpu_memory: int | None = None
+    """The bytes that all loaded models may take together, to which default sizes are fitted."""
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):
@@ -42,6 +45,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     """An estimate of the bytes that the loaded model takes."""
     gpu_share: float = 0
     """How much of the loaded model lies on GPUs, from 0 to 1."""
+    concurrency: int | None = None
+    """How many requests it works on at once. The gateway queues the rest, fairly."""
     defaults: Sampling = Sampling()
     """The model's own sampling settings."""
     files: tuple[Path, ...] = ()

@@ -21,7 +21,11 @@ EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 # Ollama in the version whose API Shunter speaks, as a test compares the two key by key.
-_CONDA_PACKAGES = {"ollama": "ollama=0.24.*=cpu*", "llama-server": "llama.cpp=*=cpu*"}
+_CONDA_PACKAGES = {
+    "ollama": "ollama=0.24.*=cpu*",
+    "llama-server": "llama.cpp=*=cpu*",
+    "valkey-server": "valkey-server",
+}
 
 
 def small_gguf(tag=None):
@@ -71,7 +75,7 @@ def llama_cpp_source():
 
 @cache
 def peer(program):
-    """The path of `ollama` or `llama-server`: from PATH, or else from conda-forge."""
+    """The path of `ollama`, `llama-server` or `valkey-server`: from PATH, or else from conda-forge."""
     if found := shutil.which(program):
         return Path(found)
     # A folder each: in a shared one, Ollama's runner picks up the other's libraries and crashes.

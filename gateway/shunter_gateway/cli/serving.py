@@ -19,7 +19,7 @@ from shunter_gateway.http.routes import Routes
 from shunter_gateway.models.model import Model
 from shunter_gateway.models.store import Stored
 from shunter_gateway.models.warmup import Warmup
-from shunter_gateway.response_store import ResponseStore
+from shunter_gateway.state import State
 
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _log = logging.getLogger("shunter")
@@ -56,16 +56,16 @@ async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -
         print("Fetching the starter model (3.4 GB, once). Requests wait for it.\n", flush=True)
         tasks.append(asyncio.create_task(_keep_starter(setup, wanted[0])))
 
-    stored = ResponseStore(catalog.resolver.home, setup.config.responses)
+    state = State(setup.config, catalog.resolver.home)
 
     async def stop() -> None:
         for task in tasks:
             task.cancel()
         await catalog.close()
 
-    routes = Routes(catalog, warmup, stored, setup.config).table()
+    routes = Routes(catalog, warmup, state.responses, setup.config).table()
     await server.serve(create_app(routes, setup.config, host), listener, stop)
-    await stored.close()
+    await state.close()
 
 
 async def _keep_starter(setup: Setup, starter: Model) -> None:

@@ -27,7 +27,7 @@ class Setup:
         self.file = file or find_config()
         self._root = read_config(self.file) if self.file else Setting("")
         self.config: Config = self._root.read(Config)
-        self._resolver = Resolver(Registry(), data_folder(), threads, context)
+        self._resolver = Resolver(Registry(), data_folder(), threads, context, self.config.ray)
         self.catalog = Catalog(self._resolver, report or ProgressLog(), self.config.default_model)
         base = self.file.absolute().parent if self.file else Path.cwd()
         for name, model in self.config.models.items():

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from shunter import Sampling
+from shunter_gateway.config.quantities import Duration, Size
 
 _Name = Annotated[str, Meta(min_length=1)]
 _Positive = Annotated[int, Meta(ge=1)]
@@ -38,6 +39,14 @@ class ShapingConfig(Struct, frozen=True, kw_only=True):
     echo: bool = False
 
 
+class Resources(Struct, frozen=True, kw_only=True):
+    """What Ray sets aside for each replica."""
+
+    cpus: Annotated[float, Meta(ge=0, le=4096)] = 1
+    gpus: Annotated[float, Meta(ge=0, le=4096)] = 0
+    custom: dict[str, Annotated[float, Meta(gt=0)]] = {}
+
+
 class ModelConfig(ShapingConfig, frozen=True, kw_only=True):
     engine: _Name = "auto"
     model: _Name | None = None
@@ -51,17 +60,36 @@ class ModelConfig(ShapingConfig, frozen=True, kw_only=True):
     capabilities: tuple[str, ...] | dict[str, bool] | None = None
     """A list replaces the engine's; a mapping switches some on or off."""
     overflow: Literal["error", "truncate"] = "error"
-    placement: Literal["process", "inline"] | None = None
+    placement: Literal["process", "inline", "ray"] | None = None
     python: _Name | None = None
     adapters: dict[str, _Name] = {}
     """LoRA adapters: each key is a model name of its own, and each value a file or a folder."""
     chat_template: _Name | None = None
     """A Jinja file."""
     dialect: _Name | None = None
+    memory: Size | None = None
+    """What it takes once loaded, in place of the engine's estimate."""
+    keep_alive: Duration | None = None
+    """How long it stays loaded while idle, where a request does not say."""
+    concurrency: _Positive | None = None
+    """Requests that each replica is given at once."""
+    queue: Annotated[int, Meta(ge=0)] = 512
+    """Further requests that may wait."""
+    hang_seconds: Annotated[float, Meta(gt=0, le=86400)] = 1800
+    """A worker that owes an answer and sends nothing for so long is restarted."""
+    fallbacks: tuple[_Name, ...] = ()
+    replicas: (
+        Annotated[int, Meta(ge=1, le=1024)]
+        | Annotated[tuple[dict[str, Any], ...], Meta(min_length=1)]
+    ) = 1
+    """How many, or for each the `options` in which it differs."""
+    resources: Resources | None = None
 
     def __post_init__(self) -> None:
         if self.python and self.placement == "inline":
             raise ValueError("`python` needs a worker, which `placement: inline` rules out")
+        if self.resources and self.placement != "ray":
+            raise ValueError("`resources` are Ray's to set aside, so they need `placement: ray`")
 
 
 class ImageLinksConfig(Struct, frozen=True, kw_only=True):
@@ -89,6 +117,47 @@ class ResponsesConfig(Struct, frozen=True, kw_only=True):
     max_mib: Annotated[int, Meta(ge=0)] = 1024
 
 
+class Caller(Struct, frozen=True, kw_only=True):
+    """Whom a request comes from, and what they may do."""
+
+    name: _Name
+    models: tuple[_Name, ...] | None = None
+    """Names and patterns. Left out, it means all."""
+    rpm: _Positive | None = None
+    tpm: _Positive | None = None
+    """Requests and tokens per minute."""
+    priority: int = 0
+    """Of two that wait, the higher goes first."""
+    manage: bool = False
+    """Whether they may pull, create, delete and unload models."""
+    see_all: bool = False
+    """Whether they may see others' requests, stored responses and usage."""
+
+
+class KeyConfig(Caller, frozen=True, kw_only=True):
+    key: str | None = None
+    sha256: str | None = None
+    """The key's digest, in place of the key."""
+
+    def __post_init__(self) -> None:
+        if (self.key is None) == (self.sha256 is None):
+            raise ValueError("Give either `key` or its `sha256`")
+        if self.key is not None and not re.fullmatch("[!-~]+", self.key.strip()):
+            raise ValueError("`key` is empty, or holds a space or a character that is not ASCII")
+        if self.sha256 is not None and not re.fullmatch("[0-9a-fA-F]{64}", self.sha256.strip()):
+            raise ValueError("`sha256` must be 64 hex digits. `shunter key NAME` makes one")
+
+    def __repr__(self) -> str:
+        return f"KeyConfig({self.name!r})"
+
+
+class TlsConfig(Struct, frozen=True, kw_only=True):
+    """PEM files."""
+
+    certificate: _Name
+    private_key: _Name
+
+
 class Config(Struct, frozen=True, kw_only=True):
     models: dict[str, ModelConfig] = {}
     models_dir: _Name | None = None
@@ -98,3 +167,18 @@ class Config(Struct, frozen=True, kw_only=True):
     allowed_origins: tuple[_Name, ...] = ()
     image_links: bool | ImageLinksConfig = False
     responses: ResponsesConfig = ResponsesConfig()
+    keys: tuple[KeyConfig, ...] = ()
+    separate_caches: bool = False
+    """Whether each key has prompt caches of its own."""
+    tls: TlsConfig | None = None
+    memory: Size | None = None
+    gpu_memory: Size | None = None
+    """These two are the budget for loaded models."""
+    state: _Name | None = None
+    """A redis:// URL, where several gateways share rate limits and stored responses."""
+    ray: _Name = "auto"
+    """The address of the Ray cluster."""
+    keep_bodies: bool = False
+    """Whether recent requests are kept in memory, so that the console can explain them."""
+    drain_seconds: Annotated[float, Meta(ge=0, le=86400)] = 60
+    """How long running requests may go on after SIGTERM."""

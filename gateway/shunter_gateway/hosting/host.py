@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec.msgpack import Decoder
@@ -14,6 +14,7 @@ from shunter import (
     EmbedRequest,
     Engine,
     Event,
+    ModelInfo,
     ModelSpec,
     Progress,
     RerankRequest,
@@ -22,6 +23,7 @@ from shunter import (
     Tokenized,
 )
 from shunter_gateway.capabilities import PromptStyle
+from shunter_gateway.config import Resources
 from shunter_gateway.hosting.frames import Assignment
 from shunter_gateway.hosting.loading import load_engine, require_available
 from shunter_gateway.hosting.process import Worker
@@ -69,14 +71,23 @@ class Host:
     name: str
     plugin: Plugin
     spec: ModelSpec
-    placement: Literal["process", "inline"]
+    placement: Literal["process", "inline", "ray"]
     python: str | None
     style: PromptStyle
+    replica: int = 0
+    hang_seconds: float = 1800
+    resources: Resources = field(default_factory=Resources)
+    cluster: str = "auto"
+    """The last two are for Ray."""
 
     def require_available(self) -> None:
         """Another interpreter has other packages, so there only the worker can tell."""
         if not self.python:
             require_available(self.plugin.provider)
+
+    async def describe(self) -> ModelInfo:
+        self.require_available()
+        return await self.plugin.provider.describe(self.spec)
 
     async def check(self) -> None:
         async with self._throwaway_worker() as worker:

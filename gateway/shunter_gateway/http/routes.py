@@ -21,7 +21,7 @@ from shunter_gateway.models.cards import card_of
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.names import is_pattern
 from shunter_gateway.models.warmup import Warmup
-from shunter_gateway.response_store import ResponseStore
+from shunter_gateway.state.sqlite import ResponseStore
 from shunter_protocols import anthropic, ollama, openai
 from shunter_protocols.card import ModelCard
 

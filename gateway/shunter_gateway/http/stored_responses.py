@@ -12,7 +12,7 @@ from shunter_gateway.http.generation import Generating
 from shunter_gateway.http.requests import decode_body
 from shunter_gateway.http.responses import json_response
 from shunter_gateway.http.tokenizing import Tokenizing
-from shunter_gateway.response_store import ResponseStore
+from shunter_gateway.state.sqlite import ResponseStore
 from shunter_protocols.openai import responses
 from shunter_protocols.wire import Fields
 

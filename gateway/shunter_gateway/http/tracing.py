@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shunter_gateway import version
+from shunter_gateway.access import ANYONE
 
 _log = logging.getLogger("shunter.http")
 _USABLE_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
@@ -29,6 +30,7 @@ class Tracing:
         ]
         notes: list[str] = []  # what the route wants in the line
         scope.setdefault("state", {})["notes"] = notes
+        scope["state"]["caller"] = ANYONE
         status, began = _CLIENT_LEFT, time.perf_counter()
 
         async def stamp(message: Message) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from shunter import Fit, ModelSpec, NotFound, Sampling
 from shunter_gateway import capabilities
-from shunter_gateway.config import ModelConfig, Setting
+from shunter_gateway.config import ModelConfig, Resources, Setting
 from shunter_gateway.hosting.host import Host
 from shunter_gateway.models.prompts import read_shaping, read_style
 from shunter_gateway.plugins import Plugin, Registry
@@ -64,6 +64,7 @@ class Resolver:
     threads: int | None = None
     context: int | None = None
     """These two come from the command line, and override every model's own."""
+    cluster: str = "auto"
 
     def resolve(self, name: str, config: ModelConfig, setting: Setting, base: Path) -> Entry:
         """`base` is where relative paths start."""
@@ -80,7 +81,12 @@ class Resolver:
         )
         python = config.python and _find_python(config.python, setting["python"], base)
         placement = "process" if python else config.placement or plugin.provider.placement(spec)
-        host = Host(name, plugin, spec, placement, python, read_style(config, setting, base))
+        host = Host(
+            *(name, plugin, spec, placement, python, read_style(config, setting, base)),
+            hang_seconds=config.hang_seconds,
+            resources=config.resources or Resources(),
+            cluster=self.cluster,
+        )
         defaults = layered(config.defaults, Sampling(stop=config.stopwords))
         shaping = read_shaping(config, setting, base)
         return Entry(name, replace(config, defaults=defaults), host, reason, setting, shaping)

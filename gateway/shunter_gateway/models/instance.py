@@ -54,8 +54,7 @@ class Instance:
         if self.loaded and self._info:
             return self._info
         host = self.entry.host
-        host.require_available()
-        info = await host.plugin.provider.describe(host.spec)
+        info = await host.describe()
         if host.style.chat_template and info.prepared and "tokens" not in info.capabilities:
             raise Unsupported(
                 f"The engine {self.entry.engine} writes the prompts of {self.entry.name!r} itself. "

@@ -6,7 +6,7 @@ import pytest
 
 from shunter import ShunterError
 from shunter_gateway.config import ResponsesConfig
-from shunter_gateway.response_store import ResponseStore
+from shunter_gateway.state.sqlite import ResponseStore
 from shunter_protocols.openai.responses import Record
 from tests.support.gateway import ABLE_PUPPET, serving
 
