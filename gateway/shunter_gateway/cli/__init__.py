@@ -28,6 +28,11 @@ class LogLevel(enum.StrEnum):
     error = enum.auto()
 
 
+class LogFormat(enum.StrEnum):
+    text = enum.auto()
+    json = enum.auto()
+
+
 _CONFIG_HELP = "The config file. Default: shunter.yaml, here or in the data folder."
 _MODEL_HELP = "A hub id (org/repo or org/repo:Q4_K_M), a GGUF file, a folder or a configured name."
 _PULL_HELP = f"{_MODEL_HELP} Also a name in Ollama's library, such as llama3.2."
@@ -70,13 +75,17 @@ def serve(
         typer.Option(min=16, max=2**31 - 1, help="Tokens per request, for every model."),
     ] = None,
     log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
+    log_format: Annotated[LogFormat, typer.Option(case_sensitive=False)] = LogFormat.text,
+    allow_keyless: Annotated[
+        bool, typer.Option("--allow-keyless", help="Listen beyond loopback with no keys.")
+    ] = False,
 ) -> None:
-    """Serve models over the OpenAI and Ollama APIs."""
+    """Serve models over the OpenAI, Ollama and Anthropic APIs."""
     from shunter_gateway.cli import serving, setup
 
-    logs.configure(logging.getLevelNamesMapping()[log_level.upper()])
+    logs.configure(logging.getLevelNamesMapping()[log_level.upper()], log_format)
     chosen = setup.Setup(config, threads=threads, context=context, models_dir=models_dir)
-    serving.run(chosen, models or [], host, port)
+    serving.run(chosen, models or [], host, port, allow_keyless=allow_keyless)
 
 
 @app.command()

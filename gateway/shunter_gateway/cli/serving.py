@@ -12,6 +12,7 @@ import uvloop
 from shunter import EngineFailure, ShunterError
 from shunter_gateway import version
 from shunter_gateway.cli.setup import Setup
+from shunter_gateway.config import ConfigError
 from shunter_gateway.http import server
 from shunter_gateway.http.app import create_app
 from shunter_gateway.http.guard import is_loopback
@@ -25,7 +26,11 @@ STARTER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _log = logging.getLogger("shunter")
 
 
-def run(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
+def run(
+    setup: Setup, arguments: Sequence[str], host: str, port: int, *, allow_keyless: bool
+) -> None:
+    if not (is_loopback(host) or allow_keyless):
+        raise ConfigError(f"Anyone who can reach {host} could use it. Pass --allow-keyless.")
     uvloop.run(_serve(setup, arguments, host, port))
 
 
