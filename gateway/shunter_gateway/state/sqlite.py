@@ -62,15 +62,18 @@ FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 class ResponseStore:
     """The file is opened on first use, and used on one thread of its own."""
 
-    def __init__(self, home: Path, limits: ResponsesConfig) -> None:
-        self.enabled = bool(limits.days and limits.max_mib)
+    def __init__(self, home: Path, bounds: ResponsesConfig) -> None:
         self._path = home / "responses.sqlite"
-        self._limits = limits
+        self.bounds = bounds
         self._thread = ThreadPoolExecutor(1, "responses")
         self._connection: sqlite3.Connection | None = None
 
+    @property
+    def enabled(self) -> bool:
+        return bool(self.bounds.days and self.bounds.max_mib)
+
     async def put(self, record: Record) -> None:
-        await self._run(lambda db: _put(db, record, self._limits.max_mib * 2**20))
+        await self._run(lambda db: _put(db, record, self.bounds.max_mib * 2**20))
 
     async def get(self, response_id: str) -> Record | None:
         return await self._run(lambda db: _get(db, response_id))
@@ -98,7 +101,7 @@ class ResponseStore:
             try:
                 db = self._connection = self._connection or self._open()
                 with db:
-                    oldest = time.time() - self._limits.days * 86400
+                    oldest = time.time() - self.bounds.days * 86400
                     db.execute("DELETE FROM responses WHERE stored < ?", [oldest])
                     return work(db)
             except (sqlite3.Error, OSError) as error:

@@ -1,0 +1,77 @@
+"""Each key's rate limits, as buckets that hold a minute's allowance and drain evenly.
+
+A request is let in while each of its key's buckets has room for one more. A reply's tokens are
+known only afterwards, so they may overfill their bucket, and the next request waits the longer.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from shunter import RateLimited
+from shunter_gateway.config import Caller
+
+SLACK = 1e-6  # seconds; without it, rounding could refuse who has waited exactly as told
+
+
+class Charge(NamedTuple):
+    unit: str
+    limit: int
+    amount: int
+
+
+class Buckets(Protocol):
+    async def pour(self, key: str, charges: Sequence[Charge], *, force: bool) -> Sequence[float]:
+        """The seconds until each has room. All are charged if all have room now, or by force."""
+
+
+class Quotas:
+    def __init__(self, buckets: Buckets) -> None:
+        self._buckets = buckets
+
+    async def admit(self, caller: Caller) -> None:
+        limits = (("requests", caller.rpm, 1), ("tokens", caller.tpm, 0))
+        charges = [Charge(unit, limit, amount) for unit, limit, amount in limits if limit]
+        if not charges:
+            return
+        waits = await self._buckets.pour(caller.name, charges, force=False)
+        wait, (unit, limit, _) = max(zip(waits, charges, strict=True))
+        if wait > SLACK:
+            raise RateLimited(
+                f"The key {caller.name!r} has used up its {unit} per minute (`{unit[0]}pm: "
+                f"{limit}`). Try again in {math.ceil(wait)} s.",
+                retry_after=wait,
+            )
+
+    async def spend(self, caller: Caller, tokens: int) -> None:
+        if caller.tpm and tokens > 0:
+            charge = Charge("tokens", caller.tpm, tokens)
+            await self._buckets.pour(caller.name, [charge], force=True)
+
+
+class _Level(NamedTuple):
+    used: float
+    limit: int
+    at: float
+
+
+class MemoryBuckets:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._levels: dict[tuple[str, str], _Level] = {}
+
+    async def pour(self, key: str, charges: Sequence[Charge], *, force: bool) -> Sequence[float]:
+        now = self._clock()
+        used = {each: self._used(key, each, now) for each in charges}
+        waits = [(used[each] + 1 - each.limit) * 60 / each.limit for each in charges]
+        taken = force or max(waits) <= SLACK
+        for each in charges:
+            self._levels[key, each.unit] = _Level(used[each] + each.amount * taken, each.limit, now)
+        return waits
+
+    def _used(self, key: str, charge: Charge, now: float) -> float:
+        used, limit, at = self._levels.get((key, charge.unit), (0, charge.limit, now))
+        left = max(0, used - (now - at) * limit / 60)
+        # A lowered limit is as full as the old one was. Else it could shut a key out for hours.
+        return left * min(1, charge.limit / limit)
