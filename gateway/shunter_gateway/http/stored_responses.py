@@ -12,7 +12,7 @@ from shunter_gateway.http.generation import Generating
 from shunter_gateway.http.requests import decode_body
 from shunter_gateway.http.responses import json_response
 from shunter_gateway.http.tokenizing import Tokenizing
-from shunter_gateway.state.sqlite import ResponseStore
+from shunter_gateway.state import ResponseStore
 from shunter_protocols.openai import responses
 from shunter_protocols.wire import Fields
 
@@ -41,7 +41,7 @@ class ResponsesRoutes:
             """A full disk is no reason to lose the reply as well."""
             try:
                 if record := exchange.record():
-                    await self._store.put(record)
+                    await self._store.put(request.state.caller, record)
             except ShunterError as error:
                 _log.warning("A response was not stored. %s", error)
                 return ["store"]
@@ -57,21 +57,22 @@ class ResponsesRoutes:
         if request.query_params.get("stream") == "true":
             raise Unsupported("A stored response cannot be streamed again.", field="stream")
         wanted = request.path_params["id"]
-        return json_response(responses.encode_record(wanted, await self._store.get(wanted)))
+        record = await self._store.get(request.state.caller, wanted)
+        return json_response(responses.encode_record(wanted, record))
 
     async def _delete(self, request: Request) -> Response:
         wanted = request.path_params["id"]
-        existed = await self._store.delete(wanted)
+        existed = await self._store.delete(request.state.caller, wanted)
         return json_response(responses.encode_deletion(wanted, existed=existed))
 
     async def _input_items(self, request: Request) -> Response:
         wanted = request.path_params["id"]
-        record = await self._store.get(wanted)
+        record = await self._store.get(request.state.caller, wanted)
         return json_response(responses.encode_items(wanted, record, request.query_params))
 
     async def _decode(self, request: Request) -> responses.Respond:
         fields = await decode_body(request, Fields.parse)
-        earlier = await self._store.recall(*responses.references(fields))
+        earlier = await self._store.recall(request.state.caller, *responses.references(fields))
         # In a thread, since a short body may refer to a long conversation.
         can_store = self._store.enabled
         return await asyncio.to_thread(responses.Respond, fields, earlier, can_store=can_store)

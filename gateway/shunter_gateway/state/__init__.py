@@ -1,22 +1,40 @@
 """What outlasts a request: stored responses, and each key's use of its rate limits."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
-from shunter_gateway.config import Config
+from shunter_gateway.config import Config, ConfigError
 from shunter_gateway.state.quotas import MemoryBuckets, Quotas
-from shunter_gateway.state.sqlite import ResponseStore
+from shunter_gateway.state.responses import ResponseStore
+from shunter_gateway.state.sqlite import SqliteResponses
 
 __all__ = ["Quotas", "ResponseStore", "State"]
 
 
 class State:
+    """Creating it connects to nothing, and raises `ConfigError` if `state:` can never work."""
+
+    responses: ResponseStore
+    quotas: Quotas
+
     def __init__(self, config: Config, home: Path) -> None:
-        self.responses = ResponseStore(home, config.responses)
-        self.quotas = Quotas(MemoryBuckets())
+        if not config.state:
+            self.responses = file = SqliteResponses(home, config.responses)
+            self.quotas = Quotas(MemoryBuckets())
+            self._close = file.close
+            return
+        if not find_spec("redis"):
+            raise ConfigError("`state` needs the extra `redis`: pip install 'shunter[redis]'.")
+        from shunter_gateway.state.shared import Server, SharedBuckets, SharedResponses
+
+        server = Server(config.state)
+        self.responses = SharedResponses(server, config.responses)
+        self.quotas = Quotas(SharedBuckets(server))
+        self._close = server.close
 
     def reconfigure(self, config: Config) -> None:
         """Where the state is kept does not change without a restart."""
         self.responses.bounds = config.responses
 
     async def close(self) -> None:
-        await self.responses.close()
+        await self._close()

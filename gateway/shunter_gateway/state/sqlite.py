@@ -1,7 +1,6 @@
 """The responses that clients may come back to, in SQLite, bounded by age and size."""
 
 import asyncio
-import hashlib
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -12,36 +11,36 @@ from typing import TypeVar
 import msgspec
 
 from shunter import ShunterError
-from shunter_gateway.config import ResponsesConfig
+from shunter_gateway.config import Caller, ResponsesConfig
+from shunter_gateway.state.responses import ResponseStore as ResponseStore
+from shunter_gateway.state.responses import links_of, record_of, too_large
 from shunter_protocols.exchange import Json
-from shunter_protocols.openai.responses import Earlier, Record
+from shunter_protocols.openai.responses import Record
 from shunter_protocols.wire import dump
 
 T = TypeVar("T")
 
 _VERSION = 1
-# Each response lists its whole conversation, and an item's text is kept once for all of them.
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS responses (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, stored REAL NOT NULL, json BLOB NOT NULL
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, stored REAL NOT NULL,
+    last_link TEXT NOT NULL, inputs INTEGER NOT NULL, json BLOB NOT NULL
 );
-CREATE TABLE IF NOT EXISTS contents (digest BLOB PRIMARY KEY, json BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS items (
-    response INTEGER NOT NULL REFERENCES responses ON DELETE CASCADE,
-    position INTEGER NOT NULL,
-    is_output INTEGER NOT NULL,
-    id TEXT NOT NULL,
-    digest BLOB NOT NULL,
-    PRIMARY KEY (response, position)
-) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS links (
+    number INTEGER PRIMARY KEY, owner TEXT NOT NULL, digest TEXT NOT NULL UNIQUE,
+    parent TEXT NOT NULL, id TEXT NOT NULL, content TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS contents (content TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS responses_by_age ON responses (stored);
-CREATE INDEX IF NOT EXISTS items_by_id ON items (id);
-CREATE INDEX IF NOT EXISTS items_by_digest ON items (digest);
-CREATE TRIGGER IF NOT EXISTS drop_unused_content AFTER DELETE ON items
-WHEN NOT EXISTS (SELECT 1 FROM items WHERE digest = old.digest)
-BEGIN DELETE FROM contents WHERE digest = old.digest; END;
+CREATE INDEX IF NOT EXISTS responses_by_link ON responses (last_link);
+CREATE INDEX IF NOT EXISTS links_by_parent ON links (parent);
+CREATE INDEX IF NOT EXISTS links_by_id ON links (id);
+CREATE INDEX IF NOT EXISTS links_by_content ON links (content);
+CREATE TRIGGER IF NOT EXISTS drop_unused_content AFTER DELETE ON links
+WHEN NOT EXISTS (SELECT 1 FROM links WHERE content = old.content)
+BEGIN DELETE FROM contents WHERE content = old.content; END;
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
@@ -49,44 +48,61 @@ _SETTINGS = """
 PRAGMA journal_mode = WAL;
 PRAGMA journal_size_limit = 4194304;
 PRAGMA synchronous = NORMAL;
-PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 """
-_ITEMS = "SELECT id, json, is_output FROM items JOIN contents USING (digest)"
+_VISIBLE = "id = ?1 AND (owner = ?2 OR ?3)"
+_CONVERSATION = """
+WITH RECURSIVE chain AS (
+    SELECT * FROM links WHERE digest = ?
+    UNION ALL SELECT links.* FROM chain JOIN links ON links.digest = chain.parent
+)
+SELECT id, json FROM chain JOIN contents USING (content) ORDER BY number
+"""
+_ITEM = f"""
+SELECT id, json FROM contents JOIN (
+    SELECT id, content FROM links WHERE {_VISIBLE} ORDER BY owner != ?2, number LIMIT 1
+) USING (content)
+"""
+_UNUSED_LINK = """
+SELECT parent FROM links WHERE digest = ?1
+AND NOT EXISTS (SELECT 1 FROM links WHERE parent = ?1)
+AND NOT EXISTS (SELECT 1 FROM responses WHERE last_link = ?1)
+"""
 _USED_BYTES = """
 SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
 
 
-class ResponseStore:
+class SqliteResponses(ResponseStore):
     """The file is opened on first use, and used on one thread of its own."""
 
     def __init__(self, home: Path, bounds: ResponsesConfig) -> None:
+        super().__init__(bounds)
         self._path = home / "responses.sqlite"
-        self.bounds = bounds
         self._thread = ThreadPoolExecutor(1, "responses")
         self._connection: sqlite3.Connection | None = None
 
-    @property
-    def enabled(self) -> bool:
-        return bool(self.bounds.days and self.bounds.max_mib)
+    async def put(self, caller: Caller, record: Record) -> None:
+        await self._run(lambda db: _put(db, caller.name, record, self.bounds.max_mib * 2**20))
 
-    async def put(self, record: Record) -> None:
-        await self._run(lambda db: _put(db, record, self.bounds.max_mib * 2**20))
+    async def get(self, caller: Caller, response_id: str) -> Record | None:
+        return await self._run(lambda db: _get(db, caller, response_id))
 
-    async def get(self, response_id: str) -> Record | None:
-        return await self._run(lambda db: _get(db, response_id))
+    async def delete(self, caller: Caller, response_id: str) -> bool:
+        def delete(db: sqlite3.Connection) -> bool:
+            existed = _drop(db, _VISIBLE, response_id, caller.name, caller.see_all)
+            db.commit()
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would still hold its text
+            return existed
 
-    async def delete(self, response_id: str) -> bool:
-        return await self._run(lambda db: _delete(db, response_id))
+        return await self._run(delete)
 
-    async def recall(self, previous_id: str | None, item_ids: Sequence[str]) -> Earlier:
-        def look_up(db: sqlite3.Connection) -> Earlier:
-            items = {each: item for each in set(item_ids) if (item := _find_item(db, each))}
-            return Earlier(previous=_get(db, previous_id) if previous_id else None, items=items)
-
-        return await self._run(look_up) if previous_id or item_ids else Earlier()
+    async def items(self, caller: Caller, item_ids: Sequence[str]) -> list[Json]:
+        wanted = [(each, caller.name, caller.see_all) for each in item_ids]
+        return await self._run(
+            lambda db: [_item(*row) for each in wanted for row in db.execute(_ITEM, each)]
+        )
 
     async def close(self) -> None:
         def close() -> None:
@@ -101,8 +117,8 @@ class ResponseStore:
             try:
                 db = self._connection = self._connection or self._open()
                 with db:
-                    oldest = time.time() - self.bounds.days * 86400
-                    db.execute("DELETE FROM responses WHERE stored < ?", [oldest])
+                    db.execute("BEGIN IMMEDIATE")
+                    _drop(db, "stored < ?", time.time() - self.bounds.days * 86400)
                     return work(db)
             except (sqlite3.Error, OSError) as error:
                 raise ShunterError(f"The store {self._path} cannot be used: {error}.") from None
@@ -112,7 +128,7 @@ class ResponseStore:
     def _open(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.touch(0o600)  # SQLite gives its other files the same permissions
-        db = sqlite3.connect(self._path, timeout=10, isolation_level="IMMEDIATE")
+        db = sqlite3.connect(self._path, timeout=10, isolation_level=None)
         try:
             [version] = db.execute("PRAGMA user_version").fetchone()
             if version > _VERSION:
@@ -124,46 +140,41 @@ class ResponseStore:
         return db
 
 
-def _put(db: sqlite3.Connection, record: Record, most_bytes: float) -> None:
-    row = (record.response["id"], time.time(), dump(record.response))
-    number = db.execute("INSERT INTO responses VALUES (NULL, ?, ?, ?)", row).lastrowid
-    for position, item in enumerate((*record.inputs, *record.outputs)):
-        content = dump({key: value for key, value in item.items() if key != "id"})
-        digest = hashlib.sha256(content).digest()
-        db.execute("INSERT OR IGNORE INTO contents VALUES (?, ?)", (digest, content))
-        place = (number, position, position >= len(record.inputs), item["id"], digest)
-        db.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?)", place)
+def _put(db: sqlite3.Connection, owner: str, record: Record, most_bytes: float) -> None:
+    last_link = ""
+    for link in links_of(owner, record):
+        last_link = link.digest
+        place = (owner, link.digest, link.parent, link.item_id, link.content)
+        if db.execute("INSERT OR IGNORE INTO links VALUES (NULL, ?, ?, ?, ?, ?)", place).rowcount:
+            db.execute("INSERT OR IGNORE INTO contents VALUES (?, ?)", (link.content, link.json))
+    response, inputs = record.response, len(record.inputs)
+    row = (response["id"], owner, time.time(), last_link, inputs, dump(response))
+    number = db.execute("INSERT INTO responses VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
     while db.execute(_USED_BYTES).fetchone()[0] > most_bytes:
         [oldest] = db.execute("SELECT min(number) FROM responses").fetchone()
         if oldest == number:  # the transaction is undone, so the others stay
-            raise ShunterError("It is larger than `responses.max_mib` allows.")
-        db.execute("DELETE FROM responses WHERE number = ?", [oldest])
+            raise too_large()
+        _drop(db, "number = ?", oldest)
 
 
-def _delete(db: sqlite3.Connection, response_id: str) -> bool:
-    existed = db.execute("DELETE FROM responses WHERE id = ?", [response_id]).rowcount > 0
-    db.commit()
-    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would still hold its text
-    return existed
+def _drop(db: sqlite3.Connection, condition: str, *values: object) -> bool:
+    ends = db.execute(f"SELECT last_link FROM responses WHERE {condition}", values).fetchall()
+    db.execute(f"DELETE FROM responses WHERE {condition}", values)
+    for link in ends:
+        while parent := db.execute(_UNUSED_LINK, link).fetchone():
+            db.execute("DELETE FROM links WHERE digest = ?", link)
+            link = parent
+    return bool(ends)
 
 
-def _get(db: sqlite3.Connection, response_id: str) -> Record | None:
-    found = db.execute("SELECT number, json FROM responses WHERE id = ?", [response_id]).fetchone()
-    if not found:
+def _get(db: sqlite3.Connection, caller: Caller, response_id: str) -> Record | None:
+    query = f"SELECT json, last_link, inputs FROM responses WHERE {_VISIBLE}"
+    if not (found := db.execute(query, (response_id, caller.name, caller.see_all)).fetchone()):
         return None
-    rows = db.execute(f"{_ITEMS} WHERE response = ? ORDER BY position", found[:1]).fetchall()
-    return Record(
-        response=msgspec.json.decode(found[1]),
-        inputs=[_item(row) for row in rows if not row[2]],
-        outputs=[_item(row) for row in rows if row[2]],
-    )
+    response, last_link, inputs = found
+    items = [_item(*row) for row in db.execute(_CONVERSATION, [last_link])]
+    return record_of(msgspec.json.decode(response), items, inputs)
 
 
-def _find_item(db: sqlite3.Connection, item_id: str) -> Json | None:
-    """The first that had this id, since a client may give its own items any."""
-    row = db.execute(f"{_ITEMS} WHERE id = ? ORDER BY response LIMIT 1", [item_id]).fetchone()
-    return _item(row) if row else None
-
-
-def _item(row: tuple[str, bytes, int]) -> Json:
-    return {"id": row[0], **msgspec.json.decode(row[1])}
+def _item(item_id: str, json: str) -> Json:
+    return {"id": item_id, **msgspec.json.decode(json)}

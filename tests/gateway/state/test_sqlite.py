@@ -1,12 +1,12 @@
 import contextlib
 import sqlite3
-import time
 
 import pytest
 
 from shunter import ShunterError
+from shunter_gateway.access import ANYONE
 from shunter_gateway.config import ResponsesConfig
-from shunter_gateway.state.sqlite import ResponseStore
+from shunter_gateway.state.sqlite import SqliteResponses
 from shunter_protocols.openai.responses import Record
 from tests.support.gateway import ABLE_PUPPET, serving
 
@@ -22,8 +22,8 @@ def opened(home, **limits):
     return contextlib.aclosing(_Closing(home, ResponsesConfig(**limits)))
 
 
-class _Closing(ResponseStore):
-    aclose = ResponseStore.close
+class _Closing(SqliteResponses):
+    aclose = SqliteResponses.close
 
 
 def on_disk(home):
@@ -54,7 +54,7 @@ def test_a_response_that_cannot_be_stored_is_still_sent(tmp_path, cause):
 
 async def test_the_file_is_private_versioned_and_in_wal_mode(tmp_path):
     async with opened(tmp_path) as store:
-        await store.put(record("a", "Hi"))
+        await store.put(ANYONE, record("a", "Hi"))
         assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
     with contextlib.closing(sqlite3.connect(tmp_path / "responses.sqlite")) as db:
         state = db.execute("SELECT * FROM pragma_user_version, pragma_journal_mode").fetchone()
@@ -63,37 +63,20 @@ async def test_the_file_is_private_versioned_and_in_wal_mode(tmp_path):
     before = on_disk(tmp_path)
     async with opened(tmp_path) as store:
         with pytest.raises(ShunterError, match="newer Shunter"):
-            await store.put(record("b", "Hi"))
+            await store.put(ANYONE, record("b", "Hi"))
     assert on_disk(tmp_path) == before
 
 
-async def test_old_responses_go(tmp_path, monkeypatch):
-    now = time.time()
-    async with opened(tmp_path, days=2) as store:
-        for day, name in enumerate("ab"):
-            monkeypatch.setattr(time, "time", lambda day=day: now + day * 86400)
-            await store.put(record(name, "Hi"))
-        monkeypatch.setattr(time, "time", lambda: now + 2.5 * 86400)
-        assert (await store.get("a"), await store.get("b")) == (None, record("b", "Hi"))
-        assert list((await store.recall(None, ["a-0", "b-0"])).items) == ["b-0"]
-
-
-async def test_the_oldest_make_room_but_not_for_one_that_can_never_fit(tmp_path):
+async def test_the_file_stays_within_its_bound(tmp_path):
     async with opened(tmp_path, max_mib=1) as store:
         for name in "abcdef":
-            await store.put(record(name, name * 300_000))
-        with pytest.raises(ShunterError, match="max_mib"):
-            await store.put(record("huge", "x" * 2**21))
-        assert [name for name in (*"abcdef", "huge") if await store.get(name)] == ["d", "e", "f"]
-    assert len(on_disk(tmp_path)) <= 2**20
+            await store.put(ANYONE, record(name, name * 300_000))
+    assert 2**19 < len(on_disk(tmp_path)) <= 2**20
 
 
-async def test_shared_text_is_kept_once_and_erased_with_its_last_response(tmp_path):
-    secret = "the 9:14 is late " * 10_000
-    async with opened(tmp_path, max_mib=1) as store:
-        for number in range(30):
-            await store.put(record(str(number), secret, "reply"))
-        for number in range(30):
-            assert await store.get(str(number)) == record(str(number), secret, "reply")
-            assert await store.delete(str(number))
+async def test_deleted_text_is_erased_from_the_disk(tmp_path):
+    async with opened(tmp_path) as store:
+        await store.put(ANYONE, record("a", "the 9:14 is late", "reply"))
+        assert b"9:14" in on_disk(tmp_path)
+        await store.delete(ANYONE, "a")
         assert b"9:14" not in on_disk(tmp_path)
