@@ -12,20 +12,29 @@ _ENCODER = msgspec.msgpack.Encoder()
 _DECODER = msgspec.msgpack.Decoder(Frame)
 
 
+def encode(frame: Frame) -> bytes:
+    body = _ENCODER.encode(frame)
+    return len(body).to_bytes(_PREFIX) + body
+
+
 class Channel(asyncio.Protocol):
     """Frames that are sent in one tick of the loop leave in one write."""
 
-    def __init__(self, receive: Callable[[Frame], None]) -> None:
+    def __init__(
+        self, receive: Callable[[Frame], None], lost: Callable[[], None] = lambda: None
+    ) -> None:
+        self.reads = 0
         self._receive = receive
+        self._lost = lost
         self._incoming = bytearray()
         self._outgoing: list[bytes] = []
         self._transport: asyncio.WriteTransport | None = None
 
     def send(self, frame: Frame) -> None:
-        body = _ENCODER.encode(frame)
+        data = encode(frame)
         if not self._outgoing:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._outgoing += (len(body).to_bytes(_PREFIX), body)
+        self._outgoing.append(data)
 
     def close(self) -> None:
         if self._transport:
@@ -36,8 +45,10 @@ class Channel(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
+        self._lost()
 
     def data_received(self, data: bytes) -> None:
+        self.reads += 1
         self._incoming += data
         buffer, start = self._incoming, 0
         while len(buffer) - start >= _PREFIX:

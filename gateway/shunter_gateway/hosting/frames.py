@@ -13,9 +13,9 @@ from shunter_gateway.capabilities import PromptStyle
 WINDOW = 256
 """How many items of one stream a worker may send ahead of their reader."""
 
-Method = Literal[
-    "check", "prepare", "load", "generate", "embed", "rerank", "tokenize", "detokenize", "close"
-]
+Chore = Literal["check", "describe", "prepare", "load"]
+"""These take an `Assignment`, and as long as they need."""
+Method = Literal[Chore, "generate", "embed", "rerank", "tokenize", "detokenize", "close"]
 
 
 class Assignment(Struct, frozen=True):
@@ -87,7 +87,13 @@ class End(Struct, array_like=True, tag=4):
     failure: Failure | None = None
 
 
-Frame = Begin | Credit | Cancel | Item | End
+class Gone(Struct, array_like=True, tag=5):
+    """From a relay: the worker behind it has ended, or cannot be reached."""
+
+    failure: Failure
+
+
+Frame = Begin | Credit | Cancel | Item | End | Gone
 
 
 def pack(value: object) -> Raw:

@@ -1,65 +1,30 @@
 """Running a provider's slow half in the place where it belongs."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from msgspec.msgpack import Decoder
+from msgspec.structs import replace
 
 from shunter import (
-    ChatRequest,
-    Embeddings,
-    EmbedRequest,
     Engine,
-    Event,
     ModelInfo,
     ModelSpec,
     Progress,
-    RerankRequest,
-    Scores,
-    ShunterError,
-    Tokenized,
 )
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.config import Resources
 from shunter_gateway.hosting.frames import Assignment
 from shunter_gateway.hosting.loading import load_engine, require_available
-from shunter_gateway.hosting.process import Worker
+from shunter_gateway.hosting.process import Launcher
+from shunter_gateway.hosting.proxy import WorkerEngine
+from shunter_gateway.hosting.ray.order import Order, actor_name
+from shunter_gateway.hosting.ray.replica import Replica, require_ray
 from shunter_gateway.plugins import Plugin
-
-_CLOSING_SECONDS = 6
-_EVENTS: Decoder[Event] = Decoder(Event)
-
-
-class WorkerEngine(Engine):
-    """The proxy for an engine in a worker."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
-
-    def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
-        return self.worker.stream("generate", request, _EVENTS)
-
-    async def embed(self, request: EmbedRequest) -> Embeddings:
-        return await self.worker.ask("embed", request, Embeddings)
-
-    async def rerank(self, request: RerankRequest) -> Scores:
-        return await self.worker.ask("rerank", request, Scores)
-
-    async def tokenize(self, request: ChatRequest) -> Tokenized:
-        return await self.worker.ask("tokenize", request, Tokenized)
-
-    async def detokenize(self, tokens: Sequence[int]) -> str:
-        return await self.worker.ask("detokenize", tokens, str)
-
-    async def close(self) -> None:
-        try:
-            with contextlib.suppress(ShunterError, TimeoutError):
-                await asyncio.wait_for(self.worker.call("close"), _CLOSING_SECONDS)
-        finally:
-            await self.worker.stop()
 
 
 def is_alive(engine: Engine) -> bool:
@@ -81,27 +46,38 @@ class Host:
     """The last two are for Ray."""
 
     def require_available(self) -> None:
-        """Another interpreter has other packages, so there only the worker can tell."""
-        if not self.python:
+        """Another interpreter or node has other packages, so there only the worker can tell."""
+        if self.placement == "ray":
+            require_ray()
+        elif not self.python:
             require_available(self.plugin.provider)
 
     async def describe(self) -> ModelInfo:
         self.require_available()
+        if self.placement == "ray":
+            return await self._on_ray.describe()
         return await self.plugin.provider.describe(self.spec)
 
     async def check(self) -> None:
-        async with self._throwaway_worker() as worker:
-            await worker.call("check", self._assignment)
+        if self.placement == "ray":
+            return await self._on_ray.check()
+        async with self._launcher.throwaway() as worker:
+            return await worker.call("check", self._assignment)
 
     async def prepare(self, report: Callable[[Progress], None]) -> None:
-        async with self._throwaway_worker() as worker:
+        if self.placement == "ray":
+            await self._on_ray.prepare(report)
+            return
+        async with self._launcher.throwaway() as worker:
             async for progress in worker.stream("prepare", self._assignment, Decoder(Progress)):
                 report(progress)
 
     async def load(self) -> Engine:
         if self.placement == "inline":
             return await load_engine(self.plugin.provider, self.spec, self.style)
-        worker = await self._start_worker()
+        if self.placement == "ray":
+            return await self._on_ray.load()
+        worker = await self._launcher.start()
         try:
             await worker.call("load", self._assignment)
         except BaseException:
@@ -113,15 +89,17 @@ class Host:
     def _assignment(self) -> Assignment:
         return Assignment.of(self.plugin.origin, self.plugin.name, self.spec, self.style)
 
-    async def _start_worker(self) -> Worker:
-        worker = Worker(self.name)
-        await worker.start(self.python)
-        return worker
+    @property
+    def _launcher(self) -> Launcher:
+        # An engine may use Ray by itself, as vLLM does for a model that spans machines.
+        cluster = {} if self.cluster == "auto" else {"RAY_ADDRESS": self.cluster}
+        return Launcher(self.name, self.python, self.hang_seconds, os.environ | cluster)
 
-    @contextlib.asynccontextmanager
-    async def _throwaway_worker(self) -> AsyncIterator[Worker]:
-        worker = await self._start_worker()
-        try:
-            yield worker
-        finally:
-            await worker.stop()
+    @cached_property
+    def _on_ray(self) -> Replica:
+        # The budget and the data folder are this gateway's own, and mean nothing on a node.
+        spec = replace(self.spec, memory=None, gpu_memory=None, folder=Path(self.spec.folder.name))
+        plugin = self.plugin.origin, self.plugin.name
+        order = Order(self.name, self.python, self.hang_seconds, self.resources)
+        actor = actor_name(order, self.replica, (plugin, spec, self.style))
+        return Replica(self.cluster, order, actor, Assignment.of(*plugin, spec, self.style))

@@ -15,54 +15,22 @@ import uvloop
 
 from shunter import ChatRequest, EmbedRequest, Engine, ModelSpec, Progress, Provider, RerankRequest
 from shunter_gateway import logs, plugins, version
-from shunter_gateway.hosting.channel import Channel
+from shunter_gateway.hosting.description import for_elsewhere
 from shunter_gateway.hosting.frames import (
-    WINDOW,
     Assignment,
     Begin,
-    Cancel,
-    Credit,
-    End,
-    Failure,
-    Frame,
     Item,
     pack,
 )
-from shunter_gateway.hosting.loading import as_shunter_error, load_engine, require_available
+from shunter_gateway.hosting.loading import load_engine, require_available
+from shunter_gateway.hosting.service import Service
 
 
-class _Service:
+class _Holder:
     _engine: Engine
 
     def __init__(self) -> None:
-        self.channel = Channel(self._receive)
-        self._streams: dict[int, tuple[asyncio.Task[None], asyncio.Semaphore]] = {}
-
-    def _receive(self, frame: Frame) -> None:
-        if isinstance(frame, Begin):
-            credit = asyncio.Semaphore(WINDOW)
-            task = asyncio.create_task(self._answer(frame, credit))
-            task.add_done_callback(lambda _: self._streams.pop(frame.stream))
-            self._streams[frame.stream] = task, credit
-        elif frame.stream in self._streams:
-            task, credit = self._streams[frame.stream]
-            if isinstance(frame, Cancel):
-                task.cancel()
-            elif isinstance(frame, Credit):
-                for _ in range(frame.items):
-                    credit.release()
-
-    async def _answer(self, call: Begin, credit: asyncio.Semaphore) -> None:
-        try:
-            async with contextlib.aclosing(self._run(call)) as values:
-                async for value in values:
-                    await credit.acquire()
-                    self.channel.send(Item(call.stream, pack(value)))
-                    await asyncio.sleep(0)  # or an engine that never awaits could not be cancelled
-        except Exception as error:
-            self.channel.send(End(call.stream, Failure.of(as_shunter_error(error))))
-        else:
-            self.channel.send(End(call.stream))
+        self.channel = Service(self._run).channel
 
     async def _run(self, call: Begin) -> AsyncGenerator[object, None]:
         read = partial(msgspec.msgpack.decode, call.argument)
@@ -86,6 +54,9 @@ class _Service:
             case "check":
                 provider, spec = _take_up(read(type=Assignment))
                 provider.check(spec)
+            case "describe":
+                provider, spec = _take_up(read(type=Assignment))
+                yield await asyncio.to_thread(for_elsewhere, await provider.describe(spec))
             case "prepare":
                 provider, spec = _take_up(read(type=Assignment))
                 await asyncio.to_thread(provider.prepare, spec, self._reporter(call.stream))
@@ -108,14 +79,17 @@ def _take_up(assignment: Assignment) -> tuple[Provider, ModelSpec]:
 
 
 def _end_group_with_gateway(lifeline: int) -> None:
-    os.read(lifeline, 1)
+    """Meanwhile it echoes pings, which it can even while an engine blocks the loop."""
+    with contextlib.suppress(OSError):
+        while ping := os.read(lifeline, 4096):
+            os.write(lifeline, ping)
     os.killpg(0, signal.SIGKILL)
 
 
 async def _serve(connection: socket.socket) -> None:
-    service = _Service()
+    holder = _Holder()
     connection.sendall(f"{version()}\n".encode())
-    await asyncio.get_running_loop().create_connection(lambda: service.channel, sock=connection)
+    await asyncio.get_running_loop().create_connection(lambda: holder.channel, sock=connection)
     await asyncio.Future()  # until the gateway ends the process
 
 
