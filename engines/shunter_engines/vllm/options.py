@@ -1,5 +1,7 @@
 """The few `options:` that Shunter itself has a stake in. The rest are vLLM's business."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,31 @@ def chosen_context(spec: ModelSpec) -> int | None:
             f"`context` is {spec.context} but options.max_model_len is {length}. Keep one of them."
         )
     return int(length)
+
+
+def positive(value: Any) -> float | None:
+    """Anything else is for vLLM to refuse, at load."""
+    try:
+        return number if 0 < (number := float(value)) < 2**63 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def spans_machines(options: Mapping[str, Any]) -> bool:
+    return _uses_ray(options) or (positive(options.get("nnodes")) or 1) > 1
+
+
+def require_one_placer(options: Mapping[str, Any]) -> None:
+    """An actor's GPUs are not free for vLLM's executor, and an actor without any sees none."""
+    if _uses_ray(options) and "RAY_RAYLET_PID" in os.environ:  # which Ray gives only its workers
+        raise EngineFailure(
+            "With `ray` as its backend, vLLM asks the cluster for GPUs itself. Remove "
+            "`placement: ray` and `resources`, and run the gateway on a node that has a GPU."
+        )
+
+
+def _uses_ray(options: Mapping[str, Any]) -> bool:
+    return "ray" in map(options.get, ("distributed_executor_backend", "data_parallel_backend"))
 
 
 def engine_options(spec: ModelSpec, model: Path | str) -> dict[str, Any]:

@@ -18,10 +18,15 @@ from shunter import (
     Provider,
     TokenEngine,
 )
-from shunter_engines.vllm import features, machine
+from shunter_engines.vllm import features, machine, memory
 from shunter_engines.vllm.adapters import adapter_folders
 from shunter_engines.vllm.checkpoint import Checkpoint, own_sampling
-from shunter_engines.vllm.options import chosen_context, engine_options
+from shunter_engines.vllm.options import (
+    chosen_context,
+    engine_options,
+    positive,
+    require_one_placer,
+)
 from shunter_engines.vllm.source import local_path, locate, parse_source
 
 
@@ -113,6 +118,7 @@ class VllmProvider(Provider):
 
 
 def _describe(spec: ModelSpec) -> ModelInfo:
+    require_one_placer(spec.options)
     context = chosen_context(spec)
     checkpoint = locate(spec)
     if checkpoint is None:
@@ -123,11 +129,18 @@ def _describe(spec: ModelSpec) -> ModelInfo:
     counts = checkpoint.parameters_by_type()
     version = machine.vllm_version()
     capabilities = features.capabilities(checkpoint, spec.options)
+    # Without a version, vLLM is in the interpreter that `python:` names.
+    on_gpu = machine.needs_gpu(version) if version else machine.has_gpu()
+    weights = sum(file.stat().st_size for file in checkpoint.weights())
+    sequences = positive(spec.options.get("max_num_seqs")) or 0
+    copies = positive(spec.options.get("data_parallel_size")) or 1
     return ModelInfo(
         capabilities=capabilities,
         generates="tokens" in capabilities,
         context=context or checkpoint.context(),
-        gpu_share=1 if version and machine.needs_gpu(version) else 0,
+        memory=memory.estimate(spec, weights, on_gpu=on_gpu),
+        gpu_share=1 if on_gpu else 0,
+        concurrency=int(sequences * copies) or None,
         defaults=own_sampling(_generation_config(spec, checkpoint)),
         files=checkpoint.weights(),
         format="safetensors",
