@@ -1,0 +1,23 @@
+# For CPUs. From the root of the clone:
+#   docker build --file examples/deploy/Dockerfile --tag shunter .
+FROM python:3.12-bookworm AS build
+RUN python -m venv /opt/shunter
+COPY . /source
+# llama.cpp is compiled for the CPU of the machine that builds the image.
+RUN /opt/shunter/bin/pip install --no-cache-dir "/source[llamacpp,redis]"
+
+FROM python:3.12-slim-bookworm
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libgomp1 tini \
+    && rm -r /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home --home-dir /data shunter
+COPY --from=build /opt/shunter /opt/shunter
+ENV PATH=/opt/shunter/bin:$PATH SHUNTER_HOME=/data HF_HOME=/data/huggingface
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 11435
+HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:11435/health')"]
+# tini hands signals on, and reaps what a killed worker leaves behind.
+ENTRYPOINT ["tini", "--", "shunter"]
+CMD ["serve", "--config", "/etc/shunter/shunter.yaml", "--host", "0.0.0.0"]
