@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from shunter import Image, Message, Part, Sampling, Tool, ToolCall, ToolChoice, ToolResult
 from shunter_protocols.exchange import LinkedImage
+from shunter_protocols.limits import LONGEST_STOP, MOST_ALTERNATIVES, MOST_STOPS
 from shunter_protocols.wire import Fields
 
 _SAMPLING_TYPES = {field.name: field.type for field in msgspec.structs.fields(Sampling)}
@@ -21,8 +22,9 @@ _CONVENTIONS: dict[str, dict[int, int | None]] = {
     "top_k": {-1: 0},
     "max_tokens": {-1: None, -2: None},
 }
-_StopString = Annotated[str, Meta(max_length=1024)]
-_Stops = _StopString | Annotated[tuple[_StopString, ...], Meta(max_length=256)]
+_StopString = Annotated[str, Meta(max_length=LONGEST_STOP)]
+_Stops = _StopString | Annotated[tuple[_StopString, ...], Meta(max_length=MOST_STOPS)]
+Alternatives = Annotated[int, Meta(ge=0, le=MOST_ALTERNATIVES)]
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,", re.IGNORECASE)
 
 
@@ -109,7 +111,7 @@ def can_continue(message: Message) -> bool:
 
 
 def read_logprobs(body: Fields) -> int | None:
-    alternatives: int = body.take("top_logprobs", Annotated[int, Meta(ge=0, le=20)], 0)
+    alternatives: int = body.take("top_logprobs", Alternatives, 0)
     return alternatives if body.take("logprobs", bool) or alternatives else None
 
 

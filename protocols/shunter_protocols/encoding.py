@@ -11,8 +11,6 @@ from msgspec import Struct
 from shunter import Embeddings, EmbedRequest, EngineFailure, InvalidRequest, RerankRequest, Scores
 from shunter_protocols.exchange import Json, Stamp
 
-MOST_INPUTS = 2048
-
 Result = TypeVar("Result", Embeddings, Scores)
 
 

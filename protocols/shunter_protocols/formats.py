@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from shunter import OutputFormat, Unsupported
+from shunter_protocols.limits import json_excess
 from shunter_protocols.wire import Fields
 
 _Choices = Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -49,8 +50,10 @@ def _read(fields: Fields, key: str, kind: Any) -> OutputFormat | None:
     if (spec := fields.take(key, shape, "")) == "":
         return None
     if kind == "json" and isinstance(spec, str):
+        if excess := json_excess(spec.encode()):
+            raise fields.invalid(key, excess)
         try:
             spec = msgspec.json.decode(spec, type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError) as error:
+        except msgspec.DecodeError as error:
             raise fields.invalid(key, f"is not a JSON Schema: {error}") from None
     return OutputFormat(kind=kind, spec=spec)

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from shunter import ChatRequest, RawPrompt
 from shunter_protocols.exchange import Call, Json
+from shunter_protocols.limits import check_request
 from shunter_protocols.openai.requests import read_conversation
 from shunter_protocols.wire import Fields
 
@@ -23,6 +24,7 @@ class Tokenize:
         self._llama_server = given == ["content"]
         if given == ["messages"]:
             request, names = read_conversation(fields)
+            check_request(request)
             if not fields.take("add_generation_prompt", bool, True):
                 raise fields.invalid("add_generation_prompt", "may be false only when continuing")
             if fields.take("add_special_tokens", bool):

@@ -8,6 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from shunter import InvalidRequest
+from shunter_protocols.limits import MOST_MESSAGES, json_excess
 
 # ASCII only, because some clients split lines at U+2028 and its kin, even inside a string.
 _ESCAPER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True)
@@ -37,10 +38,10 @@ class Fields:
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
+        if excess := json_excess(body):
+            raise InvalidRequest(f"The request body {excess}.")
         try:
             values = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
-        except RecursionError:
-            raise InvalidRequest("The request body is nested too deeply.") from None
         except ValueError as error:
             raise InvalidRequest(f"The request body is not valid JSON in UTF-8: {error}.") from None
         if not isinstance(values, dict):
@@ -72,6 +73,8 @@ class Fields:
 
     def children(self, key: str) -> list["Fields"]:
         items = self.take(key, list[dict[str, Any]], [])
+        if len(items) > MOST_MESSAGES:
+            raise self.invalid(key, f"may hold at most {MOST_MESSAGES:,} entries")
         return [self._adopt(item, key, f"[{index}]") for index, item in enumerate(items)]
 
     def take_rest(self) -> dict[str, Any]:

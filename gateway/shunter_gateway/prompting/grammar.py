@@ -13,6 +13,7 @@ from shunter_gateway.dialects.signs import Signs
 from shunter_gateway.prompting.argument_grammar import ArgumentGrammar
 from shunter_gateway.prompting.formats import check, format_rule
 from shunter_gateway.prompting.lark import ANY, GAP, Lark, either, tokens
+from shunter_gateway.prompting.trial import try_out
 
 
 class Grammar(NamedTuple):
@@ -22,6 +23,7 @@ class Grammar(NamedTuple):
 
 
 def grammar_for(plan: Plan, signs: Signs, end_ids: Iterable[int]) -> Grammar:
+    try_out(plan)
     try:
         writer = _Writer(plan, signs)
         start = writer.reply()

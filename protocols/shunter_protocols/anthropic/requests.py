@@ -9,6 +9,7 @@ from shunter_protocols.anthropic.content import read_messages, skip_cache_contro
 from shunter_protocols.decoding import can_continue, checked_choice, read_cache_salt, read_sampling
 from shunter_protocols.exchange import Call
 from shunter_protocols.formats import read_format
+from shunter_protocols.limits import check_request
 from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
 
@@ -58,6 +59,7 @@ def read_call(body: Fields) -> Call:
     request = replace(
         request, sampling=sampling, output_format=output_format, cache_salt=salt, extra=extra
     )
+    check_request(request, format_names.get("output_format"))
     return Call(
         model=model,
         requests=(request,),

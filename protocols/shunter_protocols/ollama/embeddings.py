@@ -5,8 +5,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from shunter import Embeddings, EmbedRequest
-from shunter_protocols.encoding import MOST_INPUTS, Encoding, EncodingCall, finite, unit_vector
+from shunter_protocols.encoding import Encoding, EncodingCall, finite, unit_vector
 from shunter_protocols.exchange import Json, Stamp
+from shunter_protocols.limits import MOST_INPUTS
 from shunter_protocols.ollama.times import nanoseconds, read_keep_alive
 from shunter_protocols.wire import Fields
 

@@ -30,6 +30,7 @@ from shunter_protocols.decoding import (
 )
 from shunter_protocols.exchange import Call
 from shunter_protocols.formats import read_format
+from shunter_protocols.limits import check_request
 from shunter_protocols.ollama.parameters import SYNONYMS
 from shunter_protocols.ollama.times import read_keep_alive
 from shunter_protocols.thinking import read_thinking
@@ -111,6 +112,7 @@ def _complete_call(body: Fields, request: ChatRequest) -> Call:
         context=options.take("num_ctx", _Count) or None,
         truncate=body.take("truncate", bool, True),
     )
+    check_request(request, format_names.get("output_format"))
     rest = body.take_rest() | options.take_rest()
     extra = {key: value for key, value in rest.items() if value not in ("", [])}
     has_input = bool(request.messages or request.prompt)

@@ -8,16 +8,21 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from shunter import ChatRequest, OutputFormat, RawPrompt
-from shunter_protocols.decoding import can_continue, read_cache_salt, read_logprobs, read_sampling
+from shunter_protocols.decoding import (
+    Alternatives,
+    can_continue,
+    read_cache_salt,
+    read_logprobs,
+    read_sampling,
+)
 from shunter_protocols.exchange import BeamSearch, Call
 from shunter_protocols.formats import read_format
+from shunter_protocols.limits import MOST_CHOICES, WIDEST_BEAM, check_request
 from shunter_protocols.openai.messages import read_messages
 from shunter_protocols.openai.tools import read_tool_use
 from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
 
-_MOST_CHOICES = 128
-_WIDEST_BEAM = 16
 _STRICT = "tools.function.strict"
 _SYNONYMS = {"max_completion_tokens": "max_tokens", "repetition_penalty": "repeat_penalty"}
 _FIELD_NAMES = {
@@ -76,7 +81,7 @@ def read_completion(body: Fields) -> Call:
     if suffix and body.peek("echo") is True:
         raise body.invalid("echo", "cannot be given with `suffix`")
     special = body.take("add_special_tokens", bool, True)
-    request = ChatRequest(logprobs=body.take("logprobs", Annotated[int, Meta(ge=0, le=20)]))
+    request = ChatRequest(logprobs=body.take("logprobs", Alternatives))
     prompts = [
         # Nothing is ever added to token ids.
         RawPrompt(content=each, suffix=suffix, add_special_tokens=special or type(each) is tuple)
@@ -92,12 +97,12 @@ def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping
     choices = body.take("n", Annotated[int, Meta(ge=1)], 1)
     candidates = max(choices, body.take("best_of", Annotated[int, Meta(ge=0)], 0))
     count_key = "best_of" if candidates > choices else "n"
-    if candidates * len(requests) > _MOST_CHOICES:
-        raise body.invalid(count_key, f"times the number of prompts may be at most {_MOST_CHOICES}")
+    if candidates * len(requests) > MOST_CHOICES:
+        raise body.invalid(count_key, f"times the number of prompts may be at most {MOST_CHOICES}")
     beams = None
     if body.take("use_beam_search", bool):
-        if candidates > _WIDEST_BEAM:
-            raise body.invalid(count_key, f"may be at most {_WIDEST_BEAM} in a beam search")
+        if candidates > WIDEST_BEAM:
+            raise body.invalid(count_key, f"may be at most {WIDEST_BEAM} in a beam search")
         penalty = body.take("length_penalty", Annotated[float, Meta(ge=-10, le=10)], 1.0)
         beams = BeamSearch(width=candidates, length_penalty=penalty)
     sampling, synonyms = read_sampling(body, _SYNONYMS)
@@ -110,10 +115,12 @@ def _complete_call(body: Fields, requests: Sequence[ChatRequest], names: Mapping
         "prediction": _read_prediction(body.child("prediction")),
         "extra": {key: v for key, v in body.take_rest().items() if v != _NO_EFFECT.get(key)},
     }
+    requests = tuple(replace(request, **shared) for request in requests)
+    check_request(requests[0], format_names.get("output_format"))
     untaken = body.untaken()
     return Call(
         model=model,
-        requests=tuple(replace(request, **shared) for request in requests),
+        requests=requests,
         choices=choices,
         best_of=candidates if candidates > choices and not beams else None,
         beam_search=beams,
@@ -141,6 +148,8 @@ def _read_prompts(body: Fields) -> Sequence[str | tuple[int, ...]]:
         raise body.invalid("prompt", "must not be an empty list")
     if isinstance(value, str) or isinstance(value[0], int):
         value = [value]
+    if len(value) > MOST_CHOICES:
+        raise body.invalid("prompt", f"may hold at most {MOST_CHOICES} prompts")
     try:
         return msgspec.convert(value, list[str | tuple[int, ...]])
     except msgspec.ValidationError:

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from shunter import RerankRequest, Scores
-from shunter_protocols.encoding import MOST_INPUTS, Encoding, EncodingCall, finite
+from shunter_protocols.encoding import Encoding, EncodingCall, finite
 from shunter_protocols.exchange import Json, Stamp
+from shunter_protocols.limits import MOST_INPUTS
 from shunter_protocols.openai.embeddings import encode_usage, read_truncate
 from shunter_protocols.wire import Fields
 

@@ -1,15 +1,15 @@
 """The body of `/v1/responses`, as a `Call`."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 from shunter import ChatRequest, InvalidRequest, Message, OutputFormat, Text
-from shunter_protocols.decoding import read_cache_salt, read_sampling
+from shunter_protocols.decoding import Alternatives, read_cache_salt, read_sampling
 from shunter_protocols.exchange import Call, Json
 from shunter_protocols.formats import read_format
+from shunter_protocols.limits import LARGEST_RECALL, MOST_MESSAGES, check_request, size_of
 from shunter_protocols.openai.responses.items import read_items, spelt_out
 from shunter_protocols.openai.responses.stored import Earlier, is_reference, not_stored
 from shunter_protocols.openai.responses.tools import Toolbox
@@ -64,6 +64,8 @@ def read_request(body: Fields, earlier: Earlier, *, can_store: bool) -> Asked:
         body.pass_over("store")
     body.take("metadata", dict[str, str])
     toolbox, items = Toolbox(body), list(_items(body, earlier))
+    if len(items) > MOST_MESSAGES:
+        raise body.invalid("input", f"and what came before may be at most {MOST_MESSAGES:,} items")
     messages = read_items((fields for _, fields in items), toolbox)
     if instructions := body.take("instructions", str):
         messages.insert(0, Message(role="system", parts=(Text(text=instructions),)))
@@ -88,11 +90,20 @@ def _completed(repeated: Json) -> Json:
 
 def _items(body: Fields, earlier: Earlier) -> Iterator[tuple[Json, Fields]]:
     """The conversation, each item as it was written and as fields to read."""
+    recalled = 0
+
+    def recall(item: Json) -> tuple[Json, Fields]:
+        """A short body may refer to one large item thousands of times."""
+        nonlocal recalled
+        if (recalled := recalled + size_of(item)) > LARGEST_RECALL:
+            raise body.invalid("input", f"refers to more than {LARGEST_RECALL >> 20} MiB in all")
+        return item, Fields(item)
+
     if previous_id := body.take("previous_response_id", str):
         if not (previous := earlier.previous):
             field = "previous_response_id"
             raise InvalidRequest(not_stored("response", previous_id, field).message, field=field)
-        yield from ((item, Fields(item)) for item in (*previous.inputs, *previous.outputs))
+        yield from map(recall, (*previous.inputs, *previous.outputs))
     if isinstance(body.peek("input"), str):
         item = {"role": "user", "content": body.take("input", str)}
         yield item, Fields(item)
@@ -106,7 +117,7 @@ def _items(body: Fields, earlier: Earlier) -> Iterator[tuple[Json, Fields]]:
             raise fields.invalid("role", "is required")
         if (item_id := fields.require("id", str)) not in earlier.items:
             raise not_stored("item", item_id, "input")
-        yield earlier.items[item_id], Fields(earlier.items[item_id])
+        yield recall(earlier.items[item_id])
 
 
 def _complete_call(body: Fields, request: ChatRequest, *, strict_tools: bool) -> Call:
@@ -126,6 +137,7 @@ def _complete_call(body: Fields, request: ChatRequest, *, strict_tools: bool) ->
         truncate=truncation and truncation == "auto",
         cache_salt=read_cache_salt(body),
     )
+    check_request(request, format_names.get("output_format"))
     return Call(
         model=model,
         requests=(replace(request, extra=body.take_rest()),),
@@ -142,7 +154,7 @@ def _read_logprobs(body: Fields) -> int | None:
     for name in included:
         if name not in _INCLUDED:
             body.pass_over(f"include.{name}")
-    alternatives: int = body.take("top_logprobs", Annotated[int, Meta(ge=0, le=20)], 0)
+    alternatives: int = body.take("top_logprobs", Alternatives, 0)
     return alternatives if alternatives or _LOGPROBS in included else None
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shunter import InvalidRequest, NotFound
 from shunter_protocols.exchange import Json
+from shunter_protocols.limits import MOST_MESSAGES
 from shunter_protocols.wire import Fields
 
 _LONGEST_PAGE = 100
@@ -33,7 +34,8 @@ class Earlier(Struct, frozen=True, kw_only=True):
 def references(body: Fields) -> tuple[str | None, list[str]]:
     """The ids of the previous response, and of items. What is malformed is refused later."""
     previous, given = body.peek("previous_response_id"), body.peek("input")
-    ids = [item.get("id") for item in given if is_reference(item)] if type(given) is list else []
+    given = given if type(given) is list and len(given) <= MOST_MESSAGES else []
+    ids = [item.get("id") for item in given if is_reference(item)]
     own = [each for each in ids if type(each) is str and _OWN_ID.fullmatch(each)]
     return previous if type(previous) is str else None, own
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from shunter import ChatRequest, Tool, ToolChoice
 from shunter_protocols.decoding import checked_choice, read_function
 from shunter_protocols.exchange import Json
+from shunter_protocols.limits import ToolTally
 from shunter_protocols.wire import Fields
 
 _OWN = ("function", "custom", "namespace")
@@ -39,6 +40,7 @@ class Toolbox:
         self._body = body
         self._tools: dict[str, Tool] = {}
         self._declared: dict[str, Declared] = {}
+        self._tally = ToolTally()  # as they come, since each repeats its namespace's description
         self.add_from(body)
         self.offered = _as_offered(given)
 
@@ -58,6 +60,7 @@ class Toolbox:
                     raise tool.invalid("name", f"makes a second tool called {name!r}")
                 description = "\n\n".join(filter(None, (purpose, own.description))) or None
                 self._tools[name] = replace(own, name=name, description=description)
+                self._tally.add([self._tools[name]])
             else:
                 tool.take_rest()
                 self._body.pass_over(f"tools.{kind}")
