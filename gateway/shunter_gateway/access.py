@@ -8,6 +8,8 @@ from shunter_gateway.config import Caller, KeyConfig, Setting
 
 ANYONE = Caller(name="", manage=True, see_all=True)
 """Whoever calls a gateway that has no keys."""
+NOBODY = Caller(name="", models=())
+"""Whoever calls one that has, with none of them."""
 
 
 class Keyring:

@@ -5,7 +5,7 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ _log = logging.getLogger("shunter.plugins")
 @dataclass(frozen=True)
 class Plugin:
     name: str
-    provider: Provider
+    provider: Provider = field(compare=False)
     origin: str
     """What a worker imports to find the provider again."""
     package: str

@@ -75,7 +75,7 @@ def llama_cpp_source():
 
 @cache
 def peer(program):
-    """The path of `ollama`, `llama-server` or `valkey-server`: from PATH, or else from conda-forge."""
+    """The path of one of the programs above: from PATH, or else from conda-forge."""
     if found := shutil.which(program):
         return Path(found)
     # A folder each: in a shared one, Ollama's runner picks up the other's libraries and crashes.

@@ -61,7 +61,7 @@ class Assembly:
         self.tokenizer = GgufTokenizer(self.model, info.chat_template, images=bool(self.projector))
         self._draft_model = self._load_draft_model()
         files = (*info.files, *companions.files(spec))
-        self.context, self._cells, _ = choose_sizes(info.metadata, files, options, spec.context)
+        self.context, self._cells, _ = choose_sizes(info.metadata, files, spec, spec.context)
 
     def parts(self, inbox: Inbox) -> Parts:
         options, info = self._options, self._info

@@ -1,14 +1,17 @@
-"""The cores and memory that this process may really use, container limits included."""
+"""The cores and GPUs that this process may really use, container limits included."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
 _ROOT = Path("/")
+_GPU_BACKEND = re.compile(r"ggml-(cuda|hip|metal|sycl|vulkan)")
 
 
 def usable_cores(root: Path = _ROOT) -> int:
@@ -20,11 +23,11 @@ def usable_cores(root: Path = _ROOT) -> int:
     return max(1, int(min([_physical_cores(root), *_cpu_quotas(root)])))
 
 
-def usable_memory(root: Path = _ROOT) -> int:
-    limits = [psutil.virtual_memory().total]
-    for group in _control_groups(root, "memory"):
-        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
-    return min(limits)
+def has_gpu_build() -> bool:
+    """Told from the backends that llama.cpp was built with, since asking it would load it."""
+    package = find_spec("llama_cpp")
+    files = Path(package.origin).parent.glob("lib/*") if package and package.origin else ()
+    return any(_GPU_BACKEND.search(file.name) for file in files)
 
 
 def _physical_cores(root: Path) -> int:
@@ -41,19 +44,19 @@ def _physical_cores(root: Path) -> int:
 
 
 def _cpu_quotas(root: Path) -> Iterator[float]:
-    for group in _control_groups(root, "cpu"):
+    for group in _control_groups(root):
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         match _numbers(group / "cpu.max") or version_1:
             case [quota, period]:
                 yield quota / period
 
 
-def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+def _control_groups(root: Path) -> Iterator[Path]:
     """This process's cgroup folders and their parents, since a limit on any of them binds."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+        if not controllers or "cpu" in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
             group = Path(path.lstrip("/"))
             yield from (mount / folder for folder in (group, *group.parents))
 

@@ -18,7 +18,7 @@ from shunter_engines.llamacpp.encoder import read_profile
 from shunter_engines.llamacpp.extras import Extras
 from shunter_engines.llamacpp.infill import can_infill
 from shunter_engines.llamacpp.options import Options
-from shunter_engines.llamacpp.sizing import choose_sizes
+from shunter_engines.llamacpp.sizing import choose_sizes, gpu_share
 
 _CAPABILITIES = frozenset(
     {
@@ -34,7 +34,6 @@ _CONVERTIBLE = Fit(score=50, reason="llama.cpp runs it on any hardware, once con
 _HUB_ID = re.compile(
     r"(https?://)?(www\.)?(hf|huggingface)\.co/\S+|\w[\w-]*/\w[\w.-]*(:[^:]+)?", re.ASCII
 )
-_GPU_BACKEND = re.compile(r"ggml-(cuda|hip|metal|sycl|vulkan)")
 _SAMPLING_KEYS = {
     "general.sampling.temp": "temperature",
     "general.sampling.top_p": "top_p",
@@ -109,7 +108,7 @@ def _describe(spec: ModelSpec) -> ModelInfo:
     metadata = dict(header.metadata)
     encoder = read_profile(header, spec)
     context = encoder.context if encoder else spec.context
-    sizes = choose_sizes(metadata, (*files, *companions.files(spec)), spec.options, context)
+    sizes = choose_sizes(metadata, (*files, *companions.files(spec)), spec, context)
     own = {
         "images": companions.projector(spec),
         "adapter": spec.adapters,
@@ -121,7 +120,8 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         generates=not encoder,
         context=sizes.context,
         memory=sizes.memory,
-        gpu_share=_gpu_share(spec.options, metadata),
+        gpu_share=gpu_share(spec.options, metadata),
+        concurrency=None if encoder else spec.options.slots,
         defaults=_own_sampling(metadata),
         files=files,
         format="gguf",
@@ -133,16 +133,6 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         tensors=header.tensors,
         runtime=f"llama-cpp-python {version('llama-cpp-python')}",
     )
-
-
-def _gpu_share(options: Options, metadata: Mapping[str, Any]) -> float:
-    """Told from the backends that llama.cpp was built with, since asking it would load it."""
-    package = find_spec("llama_cpp")
-    files = Path(package.origin).parent.glob("lib/*") if package and package.origin else ()
-    if not any(_GPU_BACKEND.search(file.name) for file in files):
-        return 0
-    layers: int = metadata.get(f"{metadata.get('general.architecture')}.block_count", 0) + 1
-    return 1 if options.gpu_layers is None else min(1, options.gpu_layers / layers)
 
 
 def _own_sampling(metadata: Mapping[str, Any]) -> Sampling:

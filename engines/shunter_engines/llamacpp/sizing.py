@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shunter import EngineFailure
+import psutil
+
+from shunter import EngineFailure, ModelSpec
 from shunter_engines.llamacpp import machine
 from shunter_engines.llamacpp.options import KvType, Options
 
@@ -12,6 +14,7 @@ _LARGEST_DEFAULT_CONTEXT = 65536
 SMALLEST_FITTED_CONTEXT = 2048
 _SHARED_POOL = 8192  # so that a small context still leaves room for every slot
 _MEMORY_SHARE = 0.8
+_WORKER = 256 * 2**20  # the interpreter, the vocabulary and the buffers of one step
 _BITS: dict[KvType, float] = {
     "f32": 32, "f16": 16, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5
 }  # fmt: skip
@@ -21,18 +24,19 @@ class Sizes(NamedTuple):
     context: int
     kv_tokens: int
     memory: int
-    """Bytes for the weights and the pool."""
+    """Bytes for the weights, the pool and the worker itself."""
 
 
 def choose_sizes(
-    metadata: Mapping[str, Any], files: Iterable[Path], options: Options, context: int | None
+    metadata: Mapping[str, Any], files: Iterable[Path], spec: ModelSpec, context: int | None
 ) -> Sizes:
-    """Keep the sizes that the user gave, and fit the others to the machine's memory."""
-    weights = sum(file.stat().st_size for file in files)
+    """Keep the sizes that the user gave, and fit the others to the memory budget."""
+    options: Options = spec.options
+    weights = sum(file.stat().st_size for file in files) + _WORKER
     facts = _architecture_facts(metadata)
     per_token = max(1, int(_kv_values_per_token(facts) * _BITS[options.kv_type] / 8))
-    affordable = int(machine.usable_memory() * _MEMORY_SHARE - weights) // per_token // 1024 * 1024
-    affordable = max(affordable, SMALLEST_FITTED_CONTEXT)
+    room = int(_room(spec, gpu_share(options, metadata)) - weights)
+    affordable = max(room // per_token // 1024 * 1024, SMALLEST_FITTED_CONTEXT)
     if context is None:
         own = facts.get("context_length") or SMALLEST_FITTED_CONTEXT
         context = min(own, _LARGEST_DEFAULT_CONTEXT, options.kv_tokens or affordable)
@@ -44,6 +48,21 @@ def choose_sizes(
             f"request ({context}). Raise the first or lower the second."
         )
     return Sizes(context, kv_tokens, weights + kv_tokens * per_token)
+
+
+def gpu_share(options: Options, metadata: Mapping[str, Any]) -> float:
+    if not machine.has_gpu_build():
+        return 0
+    layers: int = _architecture_facts(metadata).get("block_count", 0) + 1
+    return 1 if options.gpu_layers is None else min(1, options.gpu_layers / layers)
+
+
+def _room(spec: ModelSpec, on_gpu: float) -> float:
+    """The largest whole whose two parts each fit their budget."""
+    memory = spec.memory or psutil.virtual_memory().total * _MEMORY_SHARE
+    if not (spec.gpu_memory and on_gpu):
+        return memory
+    return min(spec.gpu_memory / on_gpu, memory / max(1 - on_gpu, 1e-9))
 
 
 def _architecture_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,13 +14,10 @@ from shunter_gateway import version
 from shunter_gateway.cli.setup import Setup
 from shunter_gateway.config import ConfigError
 from shunter_gateway.http import server
-from shunter_gateway.http.app import create_app
 from shunter_gateway.http.guard import is_loopback
-from shunter_gateway.http.routes import Routes
 from shunter_gateway.models.model import Model
 from shunter_gateway.models.store import Stored
-from shunter_gateway.models.warmup import Warmup
-from shunter_gateway.state import State
+from shunter_gateway.service import Service
 
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _log = logging.getLogger("shunter")
@@ -29,12 +26,18 @@ _log = logging.getLogger("shunter")
 def run(
     setup: Setup, arguments: Sequence[str], host: str, port: int, *, allow_keyless: bool
 ) -> None:
-    if not (is_loopback(host) or allow_keyless):
-        raise ConfigError(f"Anyone who can reach {host} could use it. Pass --allow-keyless.")
-    uvloop.run(_serve(setup, arguments, host, port))
+    needs_keys = not (is_loopback(host) or allow_keyless)
+    if needs_keys and not setup.settings.keyring:
+        raise ConfigError(
+            f"Anyone who can reach {host} could use, pull and delete models. Add `keys` to the "
+            "config (`shunter key NAME` makes one), or pass --allow-keyless."
+        )
+    uvloop.run(_serve(setup, arguments, host, port, needs_keys=needs_keys))
 
 
-async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -> None:
+async def _serve(
+    setup: Setup, arguments: Sequence[str], host: str, port: int, *, needs_keys: bool
+) -> None:
     catalog = setup.catalog
     if not setup.file:
         catalog.discover()
@@ -47,34 +50,22 @@ async def _serve(setup: Setup, arguments: Sequence[str], host: str, port: int) -
     models = await catalog.models()
     _report_engines(models, must_work=not catalog.wildcards)
 
-    listener = server.listen(host, port)
-    if not is_loopback(host):
-        _log.warning(
-            "Anyone who can reach %s may use, pull and delete models: there is no key.", host
-        )
-    _announce(server.local_url(listener), list(dict.fromkeys([*wanted, *models])))
-    warmup = Warmup([*wanted, *(model for model in models if model.entry.config.preload)])
-    tasks = [asyncio.create_task(warmup.run())]
-    if catalog.folder:
-        tasks.append(asyncio.create_task(catalog.folder.watch()))
+    service = Service(setup.settings, catalog, wanted, needs_keys=needs_keys)
+    listener, signals = server.listen(host, port), server.Signals(service)
+    if not (is_loopback(host) or setup.config.keys):
+        _log.warning("Anyone who can reach %s may use, pull and delete models.", host)
+    url = server.local_url(listener, tls=bool(service.tls))
+    _announce(url, list(dict.fromkeys([*wanted, *models])), has_keys=bool(setup.config.keys))
+    service.start()
     if needs_starter:
         print("Fetching the starter model (3.4 GB, once). Requests wait for it.\n", flush=True)
-        tasks.append(asyncio.create_task(_keep_starter(setup, wanted[0])))
-
-    state = State(setup.config, catalog.resolver.home)
-
-    async def stop() -> None:
-        for task in tasks:
-            task.cancel()
-        await catalog.close()
-
-    routes = Routes(catalog, warmup, state.responses, setup.config).table()
-    await server.serve(create_app(routes, setup.config, host), listener, stop)
-    await state.close()
+        service.spawn(_keep_starter(setup, wanted[0]))
+    await server.serve(service, listener, host, signals)
+    await service.state.close()
 
 
 async def _keep_starter(setup: Setup, starter: Model) -> None:
-    with contextlib.suppress(ShunterError, OSError):  # the warm-up reports it
+    with contextlib.suppress(ShunterError, OSError):  # the attempt to load it reports that
         await starter.prepare()
         stored = Stored(name=STARTER_MODEL, engine=starter.entry.engine, model=STARTER_MODEL)
         await asyncio.to_thread(setup.catalog.store.add, stored)
@@ -97,10 +88,12 @@ def _report_engines(models: Sequence[Model], *, must_work: bool) -> None:
         _log.warning("%s", problem)
 
 
-def _announce(url: str, models: Sequence[Model]) -> None:
+def _announce(url: str, models: Sequence[Model], *, has_keys: bool) -> None:
     print(f"Shunter {version()} is serving on {url} (OpenAI clients: {url}/v1)", flush=True)
     if models:
         question = {"role": "user", "content": "Say hello in one sentence."}
         body = json.dumps({"model": models[0].entry.name, "messages": [question]})
         print(f"Models: {', '.join(model.entry.name for model in models)}\n")
-        print(shlex.join(["curl", f"{url}/v1/chat/completions", "-d", body]) + "\n", flush=True)
+        key = ' -H "Authorization: Bearer $SHUNTER_API_KEY"' if has_keys else ""
+        curl = shlex.join(["curl", f"{url}/v1/chat/completions", "-d", body])
+        print(f"{curl}{key}\n", flush=True)

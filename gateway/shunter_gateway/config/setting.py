@@ -42,10 +42,16 @@ class Setting:
 
     def only(self, keys: Collection[str]) -> "Setting":
         """This mapping, less any other keys."""
+        return self._holding({key: each for key, each in self.children().items() if key in keys})
+
+    def over(self, other: "Setting") -> "Setting":
+        """This mapping, with those keys of the other that it lacks."""
+        return self._holding(other.children() | self.children())
+
+    def _holding(self, children: "dict[str, Setting]") -> "Setting":
         pairs = [
             (yaml.ScalarNode(_TAG + "str", key, _mark(child.line)), child.node)
-            for key, child in self.children().items()
-            if key in keys
+            for key, child in children.items()
         ]
         return replace(self, node=yaml.MappingNode(_TAG + "map", pairs))
 

@@ -1,4 +1,4 @@
-"""The ASGI application: tracing, then the guard, then the routes."""
+"""The ASGI application: tracing, then the guard, then the keys, then the routes."""
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -7,21 +7,38 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shunter import InvalidRequest
-from shunter_gateway.config import Config
 from shunter_gateway.http.guard import Guard, is_loopback
-from shunter_gateway.http.responses import error_response, log_note, reportable
+from shunter_gateway.http.keys import Keys
+from shunter_gateway.http.responses import failure_response, reportable
+from shunter_gateway.http.routes import Routes
 from shunter_gateway.http.tracing import Tracing
+from shunter_gateway.service import Service
 
 
-def create_app(routes: list[Route], config: Config, host: str) -> ASGIApp:
-    return Tracing(
-        Guard(
-            _Errors(routes),
-            check_host=is_loopback(host),
-            hosts=config.allowed_hosts,
-            origins=config.allowed_origins,
+class App:
+    """A request is served to its end under the settings that held when it came."""
+
+    def __init__(self, service: Service, host: str) -> None:
+        self._service = service
+        self._host = host
+        self._build()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._settings is not self._service.settings:
+            self._build()
+        if not scope["path"].startswith("/v1/models/"):  # a base URL may end in a slash
+            scope["path"] = "/" + "/".join(filter(None, scope["path"].split("/")))
+        await self._app(scope, receive, send)
+
+    def _build(self) -> None:
+        service = self._service
+        self._settings = settings = service.settings
+        guard = Guard(
+            Keys(_Errors(Routes(service).table()), settings.keyring, service.state),
+            on_loopback=is_loopback(self._host),
+            config=settings.config,
         )
-    )
+        self._app: ASGIApp = Tracing(guard, service.metrics, service.recent)
 
 
 class _Errors:
@@ -34,24 +51,19 @@ class _Errors:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # With an "app" in the scope, the router raises for a wrong method instead of answering.
         scope["app"] = self
-        if not scope["path"].startswith("/v1/models/"):  # a base URL may end in a slash
-            scope["path"] = "/" + "/".join(filter(None, scope["path"].split("/")))
-        path = scope["path"]
         try:
             await self._router(scope, receive, send)
         except ClientDisconnect:
-            pass
+            scope["state"]["trace"].notes.append("the client left")
         except HTTPException as error:
-            allowed = Headers(error.headers).get("allow")
+            allowed, path = Headers(error.headers).get("allow"), scope["path"]
             detail = f"{path} takes {allowed}, not {scope['method']}." if allowed else error.detail
-            response = error_response(
-                path, InvalidRequest(detail), error.headers, error.status_code
+            response = failure_response(
+                scope, InvalidRequest(detail), error.headers, error.status_code
             )
             await response(scope, receive, send)
         except Exception as unknown:
-            failure = reportable(unknown)
-            scope["state"]["notes"].append(log_note(failure))
-            await error_response(path, failure)(scope, receive, send)
+            await failure_response(scope, reportable(unknown))(scope, receive, send)
 
     async def _no_route(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"][:200]

@@ -4,30 +4,29 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from shunter import Event, ShunterError
-from shunter_gateway.config import Config
-from shunter_gateway.http.requests import decode_body, disconnection, is_strict, model_name
+from shunter import Busy, Event, ShunterError
+from shunter_gateway.http.dispatching import Dispatcher
+from shunter_gateway.http.requests import decode_body, disconnection
 from shunter_gateway.http.responses import (
-    error_response,
+    failure_response,
     ignored_header,
     json_response,
-    log_note,
     model_headers,
     reportable,
     stream_start,
 )
-from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.pipeline import Generation
-from shunter_protocols.exchange import Call, Exchange, Stamp
+from shunter_protocols.exchange import Exchange, Stamp
 from shunter_protocols.reply import fold
 
 HEARTBEAT_SECONDS = 20.0
+_STALL_SECONDS = 2.0
 
 Keep = Callable[[], Awaitable[Sequence[str]]]
 """Stores a complete reply before the client can ask for it. Returns the fields that it failed."""
@@ -36,9 +35,8 @@ Keep = Callable[[], Awaitable[Sequence[str]]]
 class Generating:
     """From a decoded request to its model, and on to the response."""
 
-    def __init__(self, catalog: Catalog, config: Config) -> None:
-        self._catalog = catalog
-        self._config = config
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
 
     def route(self, decode: Callable[[bytes], Exchange]) -> Callable[..., Awaitable[Response]]:
         async def answer(request: Request) -> Response:
@@ -49,17 +47,10 @@ class Generating:
     async def respond(
         self, request: Request, exchange: Exchange, keep: Keep | None = None
     ) -> Response:
-        name = await model_name(request, self._catalog, exchange.call.model)
-        generation = await self.generation(request, exchange.call, name)
+        name = await self._dispatcher.model_name(request, exchange.call.model)
+        dispatch = await self._dispatcher.dispatch(request, name)
+        generation = self._dispatcher.generation(request, exchange.call, dispatch)
         return GenerationResponse(exchange, generation, name, keep)
-
-    async def generation(self, request: Request, call: Call, name: str | None) -> Generation:
-        return Generation(
-            call,
-            await self._catalog.find(name),
-            strict=is_strict(request, self._config.strict),
-            image_links=self._config.image_links,
-        )
 
 
 class GenerationResponse(Response):
@@ -71,30 +62,32 @@ class GenerationResponse(Response):
         self._keep = keep
         self._exchange = exchange
         self._generation = generation
-        self._model = name or generation.model.entry.name
+        self._trace = generation.dispatch.trace
+        self._model = name or generation.dispatch.asked.entry.name
         self._reply_id = secrets.token_hex(12)
-        self._received = time.time()
-        self._began = self._last_write = time.perf_counter()
+        self._last_write = time.perf_counter()
         self._streaming = False
+        self._writers = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        self._notes: list[str] = scope["state"]["notes"]
-        self._notes.append(f"model {self._generation.model.entry.name}")
         work = asyncio.create_task(self._respond(scope, receive))
-        tasks = [work, asyncio.create_task(disconnection(receive))]
+        tasks = [work, leaving := asyncio.create_task(disconnection(receive))]
         if self._exchange.call.stream:
-            tasks.append(asyncio.create_task(self._keep_alive()))
+            tasks.append(asyncio.create_task(self._until_in_the_way()))
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-        if work.cancelled():
-            self._notes.append("the client left")
-        else:
+        if not work.cancelled():
             work.result()
+        elif not leaving.cancelled():
+            self._trace.notes.append("the client left")
+        else:
+            error = Busy("The reply was ended, as it was not being read and others were waiting.")
+            await self._fail(error, scope, receive)
 
     async def _respond(self, scope: Scope, receive: Receive) -> None:
         try:
@@ -125,20 +118,25 @@ class GenerationResponse(Response):
         await self._write(self._exchange.ending(self._model, self._stamp()), last=True)
 
     async def _fail(self, error: ShunterError, scope: Scope, receive: Receive) -> None:
-        self._notes.append(log_note(error))
         exchange = self._exchange
         if self._streaming or (exchange.call.stream and exchange.streams_error(error)):
+            self._trace.fail(error)
             await self._write(exchange.failure(self._model, error, self._stamp()), last=True)
         else:
-            await error_response(scope["path"], error, self._head())(scope, receive, self._send)
+            await failure_response(scope, error, self._head())(scope, receive, self._send)
 
-    async def _keep_alive(self) -> None:
+    async def _until_in_the_way(self) -> None:
+        """Keeps a quiet stream open. Returns if its full buffer holds up other requests."""
         while True:
+            await asyncio.sleep(min(HEARTBEAT_SECONDS, _STALL_SECONDS) / 2)
             quiet = time.perf_counter() - self._last_write
-            if quiet >= HEARTBEAT_SECONDS:
-                await self._write(self._exchange.heartbeat(self._model, self._stamp()))
-            else:
-                await asyncio.sleep(HEARTBEAT_SECONDS - quiet)
+            if self._writers:
+                if quiet >= _STALL_SECONDS and self._generation.dispatch.in_the_way:
+                    return
+            elif quiet >= HEARTBEAT_SECONDS:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_STALL_SECONDS):
+                        await self._write(self._exchange.heartbeat(self._model, self._stamp()))
 
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         if not self._streaming:
@@ -147,7 +145,13 @@ class GenerationResponse(Response):
             await self._send(stream_start(self._exchange.stream_type, headers))
         if data or last:
             self._last_write = time.perf_counter()
-            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+            self._writers += 1
+            try:
+                await self._send(
+                    {"type": "http.response.body", "body": data, "more_body": not last}
+                )
+            finally:
+                self._writers -= 1
 
     def _head(self) -> dict[str, str]:
         generation = self._generation
@@ -159,8 +163,8 @@ class GenerationResponse(Response):
     def _stamp(self) -> Stamp:
         return Stamp(
             reply_id=self._reply_id,
-            received=self._received,
-            elapsed=time.perf_counter() - self._began,
-            load_seconds=self._generation.load_seconds,
+            received=self._trace.received,
+            elapsed=self._trace.elapsed,
+            load_seconds=self._trace.load,
             fingerprint=self._generation.model.fingerprint,
         )

@@ -4,14 +4,14 @@ import fnmatch
 import ipaddress
 import re
 import socket
-from collections.abc import Sequence
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from shunter import InvalidRequest
-from shunter_gateway.http.responses import REPORTING_HEADERS, error_response
+from shunter_gateway.config import Config
+from shunter_gateway.http.responses import REPORTING_HEADERS, failure_response
+from shunter_protocols.refusals import Forbidden
 
 # Names that no public DNS server answers for, so that no web page can rebind them.
 _LOCAL_HOSTS = ("localhost", "*.localhost", "*.local", "*.internal")
@@ -36,10 +36,10 @@ class Guard:
     CORS alone would not do: bodies are parsed whatever their type, so a page could post blind.
     """
 
-    def __init__(
-        self, app: ASGIApp, *, check_host: bool, hosts: Sequence[str], origins: Sequence[str]
-    ) -> None:
-        self._check_host = check_host or bool(hosts)
+    def __init__(self, app: ASGIApp, *, on_loopback: bool, config: Config) -> None:
+        hosts, origins = config.allowed_hosts, config.allowed_origins
+        self._has_keys = bool(config.keys)  # a page that rebinds a name still has none
+        self._check_host = (on_loopback and not self._has_keys) or bool(hosts)
         self._hosts = [_bare_host(host) for host in (*_LOCAL_HOSTS, socket.gethostname(), *hosts)]
         allowed = [fnmatch.translate(origin.strip().rstrip("/").lower()) for origin in origins]
         self._cors = CORSMiddleware(
@@ -53,18 +53,25 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp = self._cors
         if objection := self._objection(Headers(scope=scope)):
-            app = error_response(scope["path"], InvalidRequest(objection), status=403)
+            app = failure_response(scope, Forbidden(objection))
         await app(scope, receive, send)
 
     def _objection(self, headers: Headers) -> str | None:
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         if self._check_host and not self._allows_host(_bare_host(host)):
             return f"The host {host!r} is not allowed. Add it to `allowed_hosts` in the config."
-        if origin is not None and not self._cors.is_allowed_origin(origin):
+        if origin is not None and not (
+            self._cors.is_allowed_origin(origin) or self._is_own_page(origin, host)
+        ):
             return (
                 f"The origin {origin!r} is not allowed. Add it to `allowed_origins` in the config."
             )
         return None
+
+    def _is_own_page(self, origin: str, host: str) -> bool:
+        """The console, by whichever name it was reached."""
+        is_same = origin.lower() in (f"http://{host.lower()}", f"https://{host.lower()}")
+        return is_same and (self._has_keys or self._allows_host(_bare_host(host)))
 
     def _allows_host(self, host: str) -> bool:
         try:

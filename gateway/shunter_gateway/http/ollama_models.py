@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from shunter import NotFound, Unsupported
+from shunter_gateway.http.keys import needing
 from shunter_gateway.http.progress import ProgressResponse, Work
 from shunter_gateway.http.requests import is_strict, read_body
 from shunter_gateway.http.responses import ignored_header, json_response
@@ -30,17 +31,18 @@ class OllamaModels:
         self._digests = Digests(catalog.resolver.home)
 
     def table(self) -> list[Route]:
+        managing = partial(needing, "manage")
         return [
             Route("/", self._banner),
             Route("/api/version", self._version),
             Route("/api/tags", self._tags),
             Route("/api/ps", self._running),
             Route("/api/show", self._show, methods=["POST"]),
-            Route("/api/pull", self._pull, methods=["POST"]),
-            Route("/api/create", self._create, methods=["POST"]),
-            Route("/api/blobs/{digest}", self._blob, methods=["HEAD", "POST"]),
-            Route("/api/copy", self._copy, methods=["POST"]),
-            Route("/api/delete", self._delete, methods=["DELETE"]),
+            Route("/api/pull", managing(self._pull), methods=["POST"]),
+            Route("/api/create", managing(self._create), methods=["POST"]),
+            Route("/api/blobs/{digest}", managing(self._blob), methods=["HEAD", "POST"]),
+            Route("/api/copy", managing(self._copy), methods=["POST"]),
+            Route("/api/delete", managing(self._delete), methods=["DELETE"]),
             Route("/api/push", self._push, methods=["POST"]),
             Route("/api/me", self._push, methods=["POST"]),  # `ollama push` asks this first
         ]
@@ -52,17 +54,18 @@ class OllamaModels:
         return json_response({"version": ollama.VERSION})
 
     async def _tags(self, request: Request) -> Response:
-        return json_response(ollama.encode_tags(await self._rows(await self._catalog.models())))
+        models = await self._catalog.models(request.state.caller)
+        return json_response(ollama.encode_tags(await self._rows(models)))
 
     async def _running(self, request: Request) -> Response:
-        models = await self._catalog.loaded()
+        models = await self._catalog.loaded(request.state.caller)
         pairs = zip(models, await self._rows(models), strict=True)
-        return json_response(ollama.encode_running((*row, m.instance.expiry) for m, row in pairs))
+        return json_response(ollama.encode_running((*row, m.deployment.expiry) for m, row in pairs))
 
     async def _show(self, request: Request) -> Response:
         order = orders.read_show(await read_body(request))
         headers = self._accept(request, order)
-        model = await self._catalog.find(order.model)
+        model = await self._catalog.find(order.model, request.state.caller)
         card = await card_of(model)
         if not order.verbose:
             return json_response(ollama.encode_show(card, {}), headers)
@@ -112,7 +115,7 @@ class OllamaModels:
         return [(card, await digest_of(model, card, self._digests)) for model, card in pairs]
 
     def _accept(self, request: Request, order: orders.Order) -> dict[str, str]:
-        request.state.notes.append(f"model {order.model[:200]!r}")
+        request.state.trace.model = order.model[:200]
         if is_strict(request, self._strict):
             refuse_in_strict_mode(order.ignored)
         return ignored_header(order.ignored)
@@ -120,4 +123,4 @@ class OllamaModels:
     def _progress(self, request: Request, order: orders.Order, work: Work) -> Response:
         self._accept(request, order)
         strict = is_strict(request, self._strict)
-        return ProgressResponse(work, order, self._catalog.closing, strict=strict)
+        return ProgressResponse(work, order, self._catalog.pool.closing, strict=strict)

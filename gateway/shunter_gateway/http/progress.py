@@ -14,11 +14,11 @@ from shunter_gateway.http.requests import disconnection
 from shunter_gateway.http.responses import (
     ignored_header,
     json_response,
-    log_note,
     reportable,
     stream_start,
 )
 from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_gateway.telemetry.trace import Trace
 from shunter_protocols import ollama
 from shunter_protocols.ollama.management import Order
 from shunter_protocols.ollama.progress import SUCCESS, Caveat, encode_progress
@@ -41,7 +41,7 @@ class ProgressResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        self._notes: list[str] = scope["state"]["notes"]
+        self._trace: Trace = scope["state"]["trace"]
         work = asyncio.create_task(self._work(self._report))
         work.add_done_callback(lambda _: self._steps.put_nowait(None))
         ends = [asyncio.ensure_future(e) for e in (disconnection(receive), self._closing.wait())]
@@ -54,7 +54,7 @@ class ProgressResponse(Response):
                 end.cancel()
             await asyncio.wait([work, *ends])
         if work.cancelled() and not self._closing.is_set():
-            self._notes.append("the client left")
+            self._trace.notes.append("the client left")
             return
         error = Busy("Shunter is shutting down.") if work.cancelled() else work.exception()
         if self._streaming:
@@ -68,7 +68,7 @@ class ProgressResponse(Response):
     async def _finish(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
             failure = reportable(error)
-            self._notes.append(log_note(failure))
+            self._trace.fail(failure)
             await self._write(ollama.encode_error(failure)[1], last=True)
             return
         for name in self._order.ignored[:20]:  # no CLI shows a header
@@ -77,7 +77,7 @@ class ProgressResponse(Response):
 
     def _report(self, step: Progress) -> None:
         if isinstance(step, Caveat):
-            self._notes.append(step.step)
+            self._trace.notes.append(step.step)
             if step.field:
                 refuse_in_strict_mode([step.field] if self._strict else [])
                 self._ignored.append(step.field)

@@ -1,16 +1,16 @@
 """Reading a request's body and headers."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
 from shunter import InvalidRequest
-from shunter_gateway.models.catalog import Catalog
 
 T = TypeVar("T")
 
@@ -44,13 +44,26 @@ async def disconnection(receive: Receive) -> None:
         pass
 
 
-async def model_name(request: Request, catalog: Catalog, in_body: str | None) -> str | None:
-    """A bearer token that is a model's name selects it. No pattern matches an SDK's placeholder."""
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+def bearer_token(headers: Headers) -> str | None:
+    scheme, _, token = headers.get("authorization", "").strip().partition(" ")
     with suppress(UnicodeError):
         token = token.encode("latin-1").decode()  # as which headers are read
-    token = token.strip()
-    return token if scheme.lower() == "bearer" and token and await catalog.local(token) else in_body
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+async def unless_left(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """The work is cancelled if the client leaves. The body must have been read."""
+    task = asyncio.create_task(work)
+    tasks = [task, asyncio.create_task(disconnection(request.receive))]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for each in tasks:
+            each.cancel()
+        await asyncio.wait(tasks)
+    if task.cancelled():
+        raise ClientDisconnect
+    return task.result()
 
 
 def is_strict(request: Request, by_config: bool) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from starlette.responses import Response
-from starlette.types import Message
+from starlette.types import Message, Scope
 
 from shunter import ShunterError
 from shunter_gateway.models.entries import Entry
@@ -37,12 +37,15 @@ def stream_start(media_type: str, headers: Mapping[str, str]) -> Message:
     return {"type": "http.response.start", "status": 200, "headers": raw}
 
 
-def error_response(
-    path: str,
+def failure_response(
+    scope: Scope,
     error: ShunterError,
     headers: Mapping[str, str] | None = None,
     status: int | None = None,
 ) -> Response:
+    """In the shape of the API that the request was for. The error also goes into its trace."""
+    scope["state"]["trace"].fail(error)
+    path = scope["path"]
     api = next((api for start, api in _APIS.items() if path.startswith(start)), openai)
     usual_status, body = api.encode_error(error)
     headers = dict(headers or {})
@@ -56,10 +59,6 @@ def reportable(error: Exception) -> ShunterError:
         return error
     _log.error("A request failed unexpectedly", exc_info=error)
     return ShunterError(f"The request failed: {type(error).__name__}: {error}")
-
-
-def log_note(error: ShunterError) -> str:
-    return f"{type(error).__name__}: {error.message[:500]}"
 
 
 def header_text(text: str) -> str:

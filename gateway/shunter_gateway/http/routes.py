@@ -9,40 +9,37 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from shunter_gateway.config import Config
+from shunter_gateway.http.dispatching import Dispatcher
 from shunter_gateway.http.encoding import encoding_route
 from shunter_gateway.http.generation import Generating
 from shunter_gateway.http.ollama_models import OllamaModels
 from shunter_gateway.http.requests import decode_body
 from shunter_gateway.http.responses import json_response
+from shunter_gateway.http.status import StatusRoutes
 from shunter_gateway.http.stored_responses import ResponsesRoutes
 from shunter_gateway.http.tokenizing import Tokenizing
 from shunter_gateway.models.cards import card_of
-from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.names import is_pattern
-from shunter_gateway.models.warmup import Warmup
-from shunter_gateway.state.sqlite import ResponseStore
+from shunter_gateway.service import Service
 from shunter_protocols import anthropic, ollama, openai
 from shunter_protocols.card import ModelCard
 
 
 class Routes:
-    def __init__(
-        self, catalog: Catalog, warmup: Warmup, stored: ResponseStore, config: Config
-    ) -> None:
-        self._catalog = catalog
-        self._warmup = warmup
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._catalog, config = service.catalog, service.settings.config
         self._strict = config.strict
-        self._generating = Generating(catalog, config)
-        self._tokenizing = Tokenizing(catalog, self._generating, strict=config.strict)
+        self._dispatcher = Dispatcher(self._catalog, config, service.state, service.recent)
+        self._generating = Generating(self._dispatcher)
+        self._tokenizing = Tokenizing(self._dispatcher)
+        stored = service.state.responses
         self._responses = ResponsesRoutes(stored, self._generating, self._tokenizing)
 
     def table(self) -> list[Route]:
-        encode = partial(encoding_route, catalog=self._catalog, strict=self._strict)
+        encode = partial(encoding_route, dispatcher=self._dispatcher)
         answer, tokenizing = self._generating.route, self._tokenizing
         return [
-            Route("/health", self._health),
-            Route("/ready", self._ready),
             # OpenAI
             Route("/v1/chat/completions", answer(openai.ChatCompletion), methods=["POST"]),
             Route("/v1/completions", answer(openai.TextCompletion), methods=["POST"]),
@@ -63,18 +60,12 @@ class Routes:
             Route("/api/embed", encode(ollama.Embed), methods=["POST"]),
             Route("/api/embeddings", encode(ollama.RawEmbed), methods=["POST"]),
             *OllamaModels(self._catalog, strict=self._strict).table(),
+            # Shunter's own
+            *StatusRoutes(self._service).table(),
         ]
 
-    async def _health(self, request: Request) -> Response:
-        return json_response({"status": "ok"})
-
-    async def _ready(self, request: Request) -> Response:
-        if waiting := self._warmup.waiting():
-            return json_response({"status": "unready", "models": waiting}, status=503)
-        return json_response({"status": "ready"})
-
     async def _list_models(self, request: Request) -> Response:
-        models = await self._catalog.models()
+        models = await self._catalog.models(request.state.caller)
         cards: Sequence[ModelCard] = await asyncio.gather(*map(card_of, models))
         if not _speaks_anthropic(request):
             return json_response(openai.encode_models(cards))
@@ -89,7 +80,7 @@ class Routes:
     async def _get_model(self, request: Request) -> Response:
         if not (name := request.path_params["name"]):
             return await self._list_models(request)
-        card = await card_of(await self._catalog.find(name))
+        card = await card_of(await self._catalog.find(name, request.state.caller))
         api = anthropic if _speaks_anthropic(request) else openai
         return json_response(api.encode_model(replace(card, name=name)))
 

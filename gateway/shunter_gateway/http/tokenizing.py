@@ -1,7 +1,7 @@
 """`/tokenize`, `/detokenize`, and the routes that count a request's tokens."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
 from msgspec.structs import replace
@@ -11,76 +11,87 @@ from starlette.responses import Response
 from shunter import ChatRequest, Engine, Finish, InvalidRequest, ModelInfo, Start, Unsupported
 from shunter_gateway.capabilities import SAMPLING
 from shunter_gateway.conversation import images_in
-from shunter_gateway.http.generation import Generating
-from shunter_gateway.http.requests import is_strict, model_name, read_body
+from shunter_gateway.http.dispatching import Dispatcher
+from shunter_gateway.http.requests import read_body, unless_left
 from shunter_gateway.http.responses import ignored_header, json_response, model_headers
-from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import admit, client_name
+from shunter_gateway.pipeline.dispatch import Dispatch
 from shunter_gateway.pipeline.generation import Generation, refuse_in_strict_mode
 from shunter_protocols.exchange import Call, Json
 from shunter_protocols.tokenizing import Detokenize, Tokenize
 
+_Answer = tuple[Json, Sequence[str]]
+"""A body, and the fields that were ignored."""
+
 
 class Tokenizing:
-    def __init__(self, catalog: Catalog, generating: Generating, *, strict: bool) -> None:
-        self._generating = generating
-        self._catalog = catalog
-        self._strict = strict
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
 
     async def tokenize(self, request: Request) -> Response:
         asked = await asyncio.to_thread(Tokenize, await read_body(request))
-        model, info = await self._find(request, asked.call)
-        text, ignored = _admit(asked.call, model, info)
-        headers = self._head(request, model, [*asked.call.ignored, *ignored])
-        async with model.lease() as engine:
-            tokens = await _tokens(engine, text)
-            distinct = set(tokens) if asked.wants_pieces else ()
-            pieces = {token: await engine.detokenize([token]) for token in distinct}
-        return json_response(asked.whole(tokens, pieces, info.context), headers)
+
+        async def attempt(dispatch: Dispatch) -> _Answer:
+            info = await _with_tokenizer(dispatch)
+            text, ignored = _admit(asked.call, dispatch.model, info)
+            async with dispatch.lease(quick=True) as engine:
+                tokens = await _tokens(engine, text)
+                distinct = set(tokens) if asked.wants_pieces else ()
+                pieces = {token: await engine.detokenize([token]) for token in distinct}
+            return asked.whole(tokens, pieces, info.context), ignored
+
+        return await self._answer(request, asked.call, attempt)
 
     async def detokenize(self, request: Request) -> Response:
         asked = await asyncio.to_thread(Detokenize, await read_body(request))
-        model, _ = await self._find(request, asked.call)
-        headers = self._head(request, model, asked.call.ignored)
-        async with model.lease() as engine:
-            return json_response(asked.whole(await engine.detokenize(asked.tokens)), headers)
+
+        async def attempt(dispatch: Dispatch) -> _Answer:
+            await _with_tokenizer(dispatch)
+            async with dispatch.lease(quick=True) as engine:
+                return asked.whole(await engine.detokenize(asked.tokens)), ()
+
+        return await self._answer(request, asked.call, attempt)
 
     async def count(self, request: Request, call: Call, encode: Callable[[int], Json]) -> Response:
         """Where a tokenizer cannot tell, the engine is asked for a reply of no tokens."""
         [asked] = call.requests
-        name = await model_name(request, self._catalog, call.model)
-        nothing = replace(asked, sampling=replace(asked.sampling, max_tokens=0))
-        generation = await self._generating.generation(
-            request, replace(call, requests=(nothing,)), name
-        )
-        model = generation.model
-        request.state.notes.append(f"model {model.entry.name}")
-        info = await model.prepare()
-        if "tokenize" in info.capabilities and not images_in(asked.messages):
-            text, ignored = _admit(call, model, info)
-            headers = self._head(request, model, [*call.ignored, *ignored])
-            async with model.lease() as engine:
-                return json_response(encode(len(await _tokens(engine, text))), headers)
-        size = await _prompt_size(generation)
-        return json_response(encode(size), self._head(request, model, list(generation.ignored)))
 
-    async def _find(self, request: Request, call: Call) -> tuple[Model, ModelInfo]:
-        model = await self._catalog.find(await model_name(request, self._catalog, call.model))
-        request.state.notes.append(f"model {model.entry.name}")
-        info = await model.prepare()
-        if "tokenize" not in info.capabilities:
-            raise Unsupported(
-                f"The model {model.entry.name!r} (engine {model.entry.engine}) gives no access to "
-                "its tokenizer. For a count, ask for a reply with `max_tokens: 0`.",
-                field="model",
-            )
-        return model, info
+        async def attempt(dispatch: Dispatch) -> _Answer:
+            info = await dispatch.prepare()
+            if "tokenize" in info.capabilities and not images_in(asked.messages):
+                text, ignored = _admit(call, dispatch.model, info)
+                async with dispatch.lease(quick=True) as engine:
+                    return encode(len(await _tokens(engine, text))), ignored
+            nothing = replace(asked, sampling=replace(asked.sampling, max_tokens=0))
+            silent = replace(call, requests=(nothing,))
+            generation = self._dispatcher.generation(request, silent, dispatch)
+            return encode(await _prompt_size(generation)), list(generation.ignored)
 
-    def _head(self, request: Request, model: Model, ignored: Sequence[str]) -> dict[str, str]:
-        if is_strict(request, self._strict):
+        return await self._answer(request, call, attempt)
+
+    async def _answer(
+        self, request: Request, call: Call, attempt: Callable[[Dispatch], Awaitable[_Answer]]
+    ) -> Response:
+        """No fallback stands in, since its tokens would be another model's."""
+        name = await self._dispatcher.model_name(request, call.model)
+        dispatch = await self._dispatcher.dispatch(request, name, fallbacks=False)
+        body, by_model = await unless_left(request, dispatch.run(lambda: attempt(dispatch)))
+        ignored = dict.fromkeys([*call.ignored, *by_model])
+        if self._dispatcher.is_strict(request):
             refuse_in_strict_mode(ignored)
-        return ignored_header(ignored) | model_headers(model.entry)
+        return json_response(body, ignored_header(ignored) | model_headers(dispatch.model.entry))
+
+
+async def _with_tokenizer(dispatch: Dispatch) -> ModelInfo:
+    info, entry = await dispatch.prepare(), dispatch.model.entry
+    if "tokenize" not in info.capabilities:
+        raise Unsupported(
+            f"The model {entry.name!r} (engine {entry.engine}) gives no access to its tokenizer. "
+            "For a count, ask for a reply with `max_tokens: 0`.",
+            field="model",
+        )
+    return info
 
 
 def _admit(call: Call, model: Model, info: ModelInfo) -> tuple[ChatRequest, list[str]]:

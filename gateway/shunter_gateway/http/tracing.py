@@ -1,51 +1,51 @@
-"""Gives each request an id, and one line in the log."""
+"""Gives each request an id, one line in the log, and its place in the metrics."""
 
 import logging
 import re
 import secrets
-import time
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shunter_gateway import version
-from shunter_gateway.access import ANYONE
+from shunter_gateway.telemetry.metrics import Metrics
+from shunter_gateway.telemetry.recent import Recent
+from shunter_gateway.telemetry.trace import Trace
 
 _log = logging.getLogger("shunter.http")
 _USABLE_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
-_PROBES = ("/", "/health", "/ready")
-_CLIENT_LEFT = 499
+_POLLED = re.compile(r"/(health|ready|metrics|shunter/(status|requests)|ui(/.*)?)?")
 
 
 class Tracing:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, recent: Recent) -> None:
         self._app = app
+        self._metrics = metrics
+        self._recent = recent
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(12)
+        trace = Trace(id=request_id, method=scope["method"], path=scope["path"][:200])
+        scope.setdefault("state", {})["trace"] = trace
         stamps = [
             (b"x-request-id", request_id.encode()),
             (b"x-shunter-version", version().encode()),
         ]
-        notes: list[str] = []  # what the route wants in the line
-        scope.setdefault("state", {})["notes"] = notes
-        scope["state"]["caller"] = ANYONE
-        status, began = _CLIENT_LEFT, time.perf_counter()
 
         async def stamp(message: Message) -> None:
-            nonlocal status
             if message["type"] == "http.response.start":
-                status = message["status"]
+                trace.status = message["status"]
                 message["headers"] = [*message.get("headers", ()), *stamps]
             await send(message)
 
         try:
             await self._app(scope, receive, stamp)
         finally:
-            _log.log(
-                logging.DEBUG if scope["path"] in _PROBES else logging.INFO,
-                "%s %s %d in %.2f s: %s",
-                *(scope["method"], scope["path"][:200], status, time.perf_counter() - began),
-                ", ".join([f"id {request_id}", *notes]),
-            )
+            trace.seconds = trace.elapsed
+            self._recent.end(trace)
+            self._metrics.observe(trace, getattr(scope.get("route"), "path", "other"))
+            is_routine = _POLLED.fullmatch(trace.path) and not trace.error
+            if _log.isEnabledFor(level := logging.DEBUG if is_routine else logging.INFO):
+                facts = trace.facts(quoting=_log.isEnabledFor(logging.DEBUG))
+                _log.log(level, "request", extra={"facts": facts})

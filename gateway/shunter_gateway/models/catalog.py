@@ -6,17 +6,19 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from shunter import NotFound, ShunterError, Unsupported
-from shunter_gateway.config import ConfigError, ModelConfig, Setting
+from shunter_gateway.access import ANYONE
+from shunter_gateway.config import Caller, ConfigError, ModelConfig, Setting
 from shunter_gateway.models import names
 from shunter_gateway.models.entries import EVERY_MODEL, Entry, Resolver
 from shunter_gateway.models.folder import ModelsFolder
-from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.lineup import Lineup
+from shunter_gateway.models.model import Model
 from shunter_gateway.models.store import OllamaStore, Shelf, Store, Stored
 from shunter_gateway.models.wildcard import Wildcard
+from shunter_gateway.pool.pool import Pool
 from shunter_gateway.spelling import suggest
+from shunter_protocols.refusals import Forbidden
 
 _log = logging.getLogger("shunter.models")
 _LISTING_AGE = 10  # seconds for which an engine's list of models is trusted
@@ -26,50 +28,32 @@ _LONGEST_NAME = 1024
 class Catalog:
     """A name is tried as: configured, an alias, stored, in the folder, offered, a glob."""
 
-    def __init__(self, resolver: Resolver, report: Report, default: str | None = None) -> None:
-        self.default = default
-        self.store = Store(resolver)
-        self.shelf = Shelf(resolver, report, self.store.blobs, self.store.folder)
-        self.ollama: OllamaStore | None = None
-        self.configured: list[Model] = []
+    def __init__(self, resolver: Resolver, pool: Pool) -> None:
+        self.resolver = resolver
+        self.pool = pool
+        self.default: str | None = None
+        self.lineup = Lineup()
         self.wildcards: list[Wildcard] = []
         self.folder: ModelsFolder | None = None
-        self.resolver = resolver
-        self.closing = asyncio.Event()
-        self._report = report
-        self._by_name: dict[str, Model] = {}
-        self._by_alias: dict[str, Model] = {}
-        self._patterns: list[tuple[str, Model]] = []
+        self.store = Store(resolver)
+        self.shelf = Shelf(resolver, pool, self.store.blobs, self.store.folder)
+        self.ollama: OllamaStore | None = None
         self._discovered: list[Wildcard] = []
-        self._made: dict[object, Model] = {}
+
+    @property
+    def configured(self) -> list[Model]:
+        return self.lineup.models
 
     def add(self, entry: Entry) -> Model | None:
-        if entry.host.spec.model == EVERY_MODEL:
+        if entry.is_wildcard:
             if entry.config.aliases or entry.config.preload or entry.config.adapters:
                 raise entry.setting.error(
                     '`adapters`, `aliases` and `preload` need one model, and not "*".'
                 )
-            self.wildcards.append(Wildcard(entry, self._offered))
+            self.wildcards.append(Wildcard(entry, self.resolver, self.pool))
             return None
-        model = Model(entry, self._report)
-        _register(self._by_name, entry.name, model, entry.setting)
-        for alias in entry.config.aliases:
-            if names.is_pattern(alias):
-                self._patterns.append((alias, model))
-            else:
-                _register(self._by_alias, alias, model, entry.setting["aliases"])
-        self.configured.append(model)
-        for name in entry.config.adapters:
-            adapted = model.with_adapter(name)
-            _register(self._by_name, name, adapted, entry.setting["adapters"][name])
-            self.configured.append(adapted)
+        self.lineup.add(entry, model := Model(entry, self.pool))
         return model
-
-    def add_folder(self, path: Path) -> None:
-        self.folder = ModelsFolder(path, self.resolver, self._report)
-
-    def add_ollama_store(self, path: Path) -> None:
-        self.ollama = OllamaStore(path, self.resolver, self._report)
 
     def discover(self) -> None:
         """Offer what each engine finds by itself, such as the models of a running Ollama."""
@@ -79,20 +63,23 @@ class Catalog:
                 entry = self.resolver.resolve(engine, config, Setting(engine), Path.cwd())
             except ConfigError:
                 continue  # it has options that must be given
-            self._discovered.append(Wildcard(entry, self._offered))
+            self._discovered.append(Wildcard(entry, self.resolver, self.pool))
 
-    def named(self, name: str) -> Model | None:
-        """A configured model."""
-        key = names.canonical(name)
-        return self._by_name.get(key) or self._by_alias.get(key)
+    def may_offer(self, name: str) -> bool:
+        """Told without asking any server. The models folder is left out."""
+        is_stored = any(store and store.has(name) for store in (self.store, self.ollama))
+        is_configured = self.lineup.named(name) or self.lineup.matched(name)
+        return bool(is_configured or is_stored or self.wildcards)
 
     async def declared(self, name: str) -> Model | None:
         """The model that a name means, if that is a configured one or one in the folder."""
-        return self.named(name) or (None if self.store.has(name) else await self._in_folder(name))
+        if model := self.lineup.named(name):
+            return model
+        return None if self.store.has(name) else await self._in_folder(name)
 
     async def local(self, name: str) -> Model | None:
         """A configured or stored model, or one in the models folder."""
-        if model := self.named(name):
+        if model := self.lineup.named(name):
             return model
         if stored := self.store.get(name):
             return self.shelf.put(stored, await self.base_of(stored))
@@ -103,7 +90,7 @@ class Catalog:
         return next(filter(None, found), None)
 
     async def outside_store(self, name: str) -> Model | None:
-        return self.named(name) or await self._in_folder(name) or await self.offered(name)
+        return self.lineup.named(name) or await self._in_folder(name) or await self.offered(name)
 
     async def base_of(self, stored: Stored) -> Model | None:
         if not stored.base:
@@ -112,35 +99,43 @@ class Catalog:
             return base
         raise Unsupported(f"{stored.name!r} was made from {stored.base!r}, which is not on offer.")
 
-    def matched(self, name: str) -> Model | None:
-        return next((model for glob, model in self._patterns if names.matches(glob, name)), None)
-
-    async def find(self, name: str | None) -> Model:
+    async def find(self, name: str | None, caller: Caller = ANYONE) -> Model:
         if not (name := name or self.default):
-            if models := self.configured or await self.models():
+            usable = [model for model in self.configured if may_use(caller, model)]
+            if models := usable or await self.models(caller):
                 return models[0]
             raise NotFound("There are no models. Add one with `shunter pull`.", field="model")
         name = name[:_LONGEST_NAME]
         for age in (_LISTING_AGE, 0):  # the second time, for a model that has just appeared
-            model = await self.local(name) or await self.offered(name, age) or self.matched(name)
-            if model:
-                return model
+            model = await self.local(name) or await self.offered(name, age)
+            if model := model or self.lineup.matched(name):
+                if may_use(caller, model):
+                    return model
+                raise Forbidden(
+                    f"The key {caller.name!r} may not use the model {name!r}. "
+                    f"Its `models` are: {', '.join(caller.models or ['none'])}.",
+                    field="model",
+                )
         if self.ollama:
             self.ollama.explain(name)
         for wildcard in self.wildcards:
             if wildcard.failure:  # it may well have this model
                 raise type(wildcard.failure)(wildcard.failure.message)
-        known = [model.entry.name for model in await self.models(max_age=_LISTING_AGE)]
+        known = [model.entry.name for model in await self.known(caller)]
         raise NotFound(f"The model {name!r} was not found." + suggest(name, known), field="model")
 
-    async def models(self, max_age: float = 0) -> list[Model]:
+    async def models(self, caller: Caller = ANYONE, max_age: float = 0) -> list[Model]:
         offered = [model for each in await self._refreshed(max_age) for model in each.models()]
         listed: dict[str, Model] = {}
         in_folder = await self.folder_models()
         for model in (*await self.stored(), *in_folder, *offered):
             listed.setdefault(names.canonical(model.entry.name), model)
-        taken = self._by_name.keys() | self._by_alias.keys()
-        return self.configured + [model for key, model in listed.items() if key not in taken]
+        others = [model for key, model in listed.items() if not self.lineup.named(key)]
+        return [model for model in (*self.configured, *others) if may_use(caller, model)]
+
+    async def known(self, caller: Caller = ANYONE) -> list[Model]:
+        """`models`, for those who ask often: a server's list may be some seconds old."""
+        return await self.models(caller, _LISTING_AGE)
 
     async def folder_models(self) -> Sequence[Model]:
         if not self.folder:
@@ -159,16 +154,14 @@ class Catalog:
         self.shelf.keep_only(stored.name for stored in self.store.all())
         return models
 
-    async def loaded(self) -> list[Model]:
-        """One for each loaded engine."""
-        models = [model for model in await self.models(_LISTING_AGE) if model.loaded]
-        models.sort(key=lambda model: model.entry.name == model.instance.user)
-        return list({model.instance: model for model in models}.values())
+    async def loaded(self, caller: Caller = ANYONE) -> list[Model]:
+        """One for each loaded deployment."""
+        models = [model for model in await self.known(caller) if model.loaded]
+        models.sort(key=lambda model: model.entry.name == model.deployment.user)
+        return list({model.deployment: model for model in models}.values())
 
     async def close(self) -> None:
-        self.closing.set()
-        owned = (*self.configured, *self._made.values(), self.folder, self.shelf, self.ollama)
-        await asyncio.gather(*(each.close() for each in owned if each))
+        await self.pool.close()
 
     async def _in_folder(self, name: str) -> Model | None:
         if not self.folder:
@@ -182,19 +175,14 @@ class Catalog:
         await asyncio.gather(*(source.refresh(max_age) for source in sources))
         return sources
 
-    def _offered(self, wildcard: Entry, name: str) -> Model:
-        if (key := (wildcard.name, name)) not in self._made:
-            config, base = replace(wildcard.config, model=name), wildcard.host.spec.config_dir
-            entry = self.resolver.resolve(name, config, wildcard.setting, base)
-            self._made[key] = Model(entry, self._report)
-        return self._made[key]
 
-
-def _register(table: dict[str, Model], name: str, model: Model, setting: Setting) -> None:
-    if not (key := names.canonical(name)):
-        raise setting.error("A model's name must not be empty.")
-    if (other := table.setdefault(key, model)) is not model:
-        raise setting.error(f"{name!r} already means the model {other.entry.name!r}.")
+def may_use(caller: Caller, model: Model) -> bool:
+    if caller.models is None:
+        return True
+    entry = model.entry
+    aliases = () if entry.adapter else entry.config.aliases
+    own = [entry.name, *(alias for alias in aliases if not names.is_pattern(alias))]
+    return any(names.matches(allowed, name) for allowed in caller.models for name in own)
 
 
 @functools.lru_cache

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from shunter_gateway.models import records
-from shunter_gateway.models.shared_task import SharedTask
+from shunter_gateway.pool.shared_task import SharedTask
 
 _CHUNK = 2**24
 _BLOB = re.compile(r"sha256-([0-9a-f]{64})")

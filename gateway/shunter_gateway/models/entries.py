@@ -7,7 +7,7 @@ import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -30,7 +30,8 @@ _log = logging.getLogger("shunter.plugins")
 class Entry:
     name: str
     config: ModelConfig
-    host: Host
+    hosts: tuple[Host, ...]
+    """One for each replica."""
     reason: str | None
     """Why `engine: auto` chose this engine."""
     setting: Setting
@@ -42,6 +43,14 @@ class Entry:
     """What a manifest says. `config` and `shaping` hold its effects."""
     advice: str | None = None
     """What to add to the error, should the weights not load."""
+
+    @property
+    def host(self) -> Host:
+        return self.hosts[0]
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host.spec.model == EVERY_MODEL
 
     @property
     def engine(self) -> str:
@@ -71,25 +80,31 @@ class Resolver:
         model = (config.model or name).strip()
         plugin, reason = self._choose_engine(config.engine.strip(), model, setting, base)
         _check_capabilities(config, setting["capabilities"])
-        spec = ModelSpec(
-            model=model,
-            options=self._read_options(plugin, config, setting["options"]),
-            context=self.context or config.context,
-            adapters={key: _located(file, base) for key, file in config.adapters.items()},
-            config_dir=base,
-            folder=self.folder(plugin.name, model, base),
-        )
         python = config.python and _find_python(config.python, setting["python"], base)
-        placement = "process" if python else config.placement or plugin.provider.placement(spec)
-        host = Host(
-            *(name, plugin, spec, placement, python, read_style(config, setting, base)),
-            hang_seconds=config.hang_seconds,
-            resources=config.resources or Resources(),
-            cluster=self.cluster,
-        )
+        style = read_style(config, setting, base)
+        hosts: list[Host] = []
+        for options in _options_by_replica(config, setting):
+            spec = ModelSpec(
+                model=model,
+                options=self._read_options(plugin, config, options),
+                context=self.context or config.context,
+                adapters={key: _located(file, base) for key, file in config.adapters.items()},
+                config_dir=base,
+                folder=self.folder(plugin.name, model, base),
+            )
+            placement = config.placement or ("process" if python else _placement(plugin, spec))
+            host = Host(
+                *(name, plugin, spec, placement, python, style),
+                replica=sum(other.spec == spec for other in hosts),
+                hang_seconds=config.hang_seconds,
+                resources=config.resources or Resources(),
+                cluster=self.cluster,
+            )
+            hosts.append(host)
         defaults = layered(config.defaults, Sampling(stop=config.stopwords))
         shaping = read_shaping(config, setting, base)
-        return Entry(name, replace(config, defaults=defaults), host, reason, setting, shaping)
+        config = replace(config, defaults=defaults)
+        return Entry(name, config, tuple(hosts), reason, setting, shaping)
 
     def _choose_engine(
         self, engine: str, model: str, setting: Setting, base: Path
@@ -141,6 +156,20 @@ def layered(*layers: Sampling) -> Sampling:
     }
     values["stop"] = tuple(dict.fromkeys(stop for layer in layers for stop in layer.stop if stop))
     return Sampling(**values)
+
+
+def _options_by_replica(config: ModelConfig, setting: Setting) -> list[Setting]:
+    if isinstance(config.replicas, int):
+        return [setting["options"]] * config.replicas
+    return [own.over(setting["options"]) for own in setting["replicas"].items()]
+
+
+def _placement(plugin: Plugin, spec: ModelSpec) -> Literal["process", "inline"]:
+    try:
+        return plugin.provider.placement(spec)
+    except Exception as error:  # a faulty plugin is to cost only its own models
+        _log.warning("The engine %r cannot say where it runs: %r", plugin.name, error)
+        return "process"
 
 
 def _bid(plugin: Plugin, model: str, base: Path) -> Fit | None:

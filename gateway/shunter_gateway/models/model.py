@@ -1,9 +1,8 @@
-"""What a name means: an instance of an engine, with an adapter and a template put before it."""
+"""What a name means: a deployment of an engine, with an adapter and a template put before it."""
 
-import contextlib
 import dataclasses
 import hashlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -20,41 +19,40 @@ from shunter import (
     Tokenized,
     Unsupported,
 )
+from shunter_gateway import version
 from shunter_gateway.models.entries import Entry
-from shunter_gateway.models.instance import Instance, Report
+from shunter_gateway.pool.deployment import Deployment
+from shunter_gateway.pool.instance import Instance
+from shunter_gateway.pool.pool import Pool, Report
 
 __all__ = ["Model", "Report"]
 
 
 class Model:
-    def __init__(self, entry: Entry, report: Report, instance: Instance | None = None) -> None:
+    def __init__(self, entry: Entry, pool: Pool, deployment: Deployment | None = None) -> None:
         self.entry = entry
-        self._report = report
-        self.instance = instance or Instance(entry, report)
+        self.deployment = deployment or Deployment(entry.hosts, entry.config, pool, entry.advice)
+        self.fingerprint: str | None = None
+        """Changes with whatever could change the replies to a seeded request."""
+        self._pool = pool
+        self._described: tuple[ModelInfo, ModelInfo] | None = None
+        self._fingerprinted: ModelInfo | None = None
 
     def with_adapter(self, name: str) -> "Model":
         entry = dataclasses.replace(self.entry, name=name, adapter=name)
-        return Model(entry, self._report, self.instance)
+        return Model(entry, self._pool, self.deployment)
 
     @property
     def loaded(self) -> bool:
-        return self.instance.loaded
-
-    @property
-    def fingerprint(self) -> str | None:
-        """Changes with whatever could change the replies to a seeded request."""
-        shared = self.instance.fingerprint
-        if not shared or self.entry.recipe == self.instance.entry.recipe:
-            return shared
-        return "fp_" + hashlib.sha256(ascii((shared, self.entry.recipe)).encode()).hexdigest()[:10]
+        return bool(self.deployment.loaded)
 
     async def describe(self) -> ModelInfo:
         """Quick: it loads nothing. While the model is loaded, this is what was loaded."""
-        return self._own(await self.instance.describe())
+        return self._own(await self.deployment.describe())
 
     async def prepare(self) -> ModelInfo:
         """Download or convert, if that is still to do, and describe the result."""
-        return self._own(await self.instance.prepare())
+        return self._own(await self.deployment.prepare())
 
     async def fetch(self, report: Callable[[Progress], None]) -> ModelInfo:
         """`prepare` for one caller, who is told how far it is, and who ends it by leaving."""
@@ -62,43 +60,49 @@ class Model:
             await self.entry.host.prepare(report)
         return await self.prepare()
 
-    async def load(self) -> None:
-        await self.instance.load()
+    def dress(self, engine: Engine, instance: Instance) -> Engine:
+        """The engine of one of its instances, as this name presents it."""
+        self.deployment.user = self.entry.name
+        if instance.info and instance.info is not self._fingerprinted:
+            self._fingerprinted = instance.info
+            self.fingerprint = _fingerprint(self.entry, instance.info, instance.file_facts)
+        return _Dressed(engine, self.entry)
 
-    @contextlib.asynccontextmanager
-    async def lease(self, keep_alive: float | None = None) -> AsyncIterator[Engine]:
-        """The loaded engine, which is not unloaded while any lease is held."""
-        self.instance.user = self.entry.name
-        async with self.instance.lease(keep_alive) as engine:
-            yield _Dressed(engine, self.entry)
+    def _own(self, engines: ModelInfo) -> ModelInfo:
+        if not (self._described and self._described[0] is engines):
+            self._described = engines, _as_configured(self.entry, engines)
+        return self._described[1]
 
-    async def expire(self) -> None:
-        """Unload now or, if the model is busy, once it is idle."""
-        await self.instance.expire()
 
-    def retire(self) -> None:
-        """No name means this model any more. The requests that have found it are still served."""
-        self.instance.retire()
+def _as_configured(entry: Entry, info: ModelInfo) -> ModelInfo:
+    own_template = entry.host.style.chat_template
+    if own_template and info.prepared and "tokens" not in info.capabilities:
+        raise Unsupported(
+            f"The engine {entry.engine} writes the prompts of {entry.name!r} itself. "
+            "Remove `chat_template`, and set the template there."
+        )
+    template = own_template or info.chat_template
+    capabilities = entry.capabilities(info.capabilities, template)
+    for key, need, is_set in (
+        ("adapters", "adapter", entry.adapter),
+        ("template.chat", "prompt", entry.shaping.chat_template and info.generates),
+    ):
+        if is_set and info.prepared and need not in capabilities:
+            raise Unsupported(
+                f"The model {entry.name!r} comes with `{key}`, but its engine ({entry.engine}) "
+                f"lacks the capability `{need}`. Remove the key, or use another engine."
+            )
+    if entry.adapter:  # these requests cannot name one, and would get the base model's answer
+        capabilities -= {"embed", "rerank"}
+    return replace(info, capabilities=capabilities, chat_template=template)
 
-    async def close(self) -> None:
-        await self.instance.close()
 
-    def _own(self, info: ModelInfo) -> ModelInfo:
-        entry = self.entry
-        for key, need, is_set in (
-            ("adapters", "adapter", entry.adapter),
-            ("template.chat", "prompt", entry.shaping.chat_template and info.generates),
-        ):
-            if is_set and info.prepared and need not in info.capabilities:
-                raise Unsupported(
-                    f"The model {entry.name!r} comes with `{key}`, but its engine ({entry.engine}) "
-                    f"lacks the capability `{need}`. Remove the key, or use another engine."
-                )
-        if entry.adapter:  # these requests cannot name one, and would get the base model's answer
-            info = replace(info, capabilities=info.capabilities - {"embed", "rerank"})
-        if entry.recipe.template:  # the instance is shared, and so knows nothing of it
-            info = replace(info, capabilities=entry.shaping.narrow(info.capabilities))
-        return info
+def _fingerprint(entry: Entry, info: ModelInfo, files: object) -> str:
+    spec = entry.host.spec
+    facts = (version(), entry.engine, spec.model, spec.options, entry.config.defaults)
+    prompts = (entry.host.style, entry.shaping, spec.adapters, entry.recipe)
+    text = ascii((facts, prompts, info.context, info.runtime, info.digest, files))
+    return "fp_" + hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 class _Dressed(Engine):

@@ -3,24 +3,28 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from shunter import EngineFailure, ShunterError
 from shunter_gateway.hosting.loading import as_shunter_error
-from shunter_gateway.models.entries import Entry
+from shunter_gateway.models.entries import Entry, Resolver
 from shunter_gateway.models.model import Model
 from shunter_gateway.models.names import canonical
-from shunter_gateway.models.shared_task import SharedTask
+from shunter_gateway.pool.pool import Pool
+from shunter_gateway.pool.shared_task import SharedTask
 
 _PATIENCE = 5  # seconds
 
 
 class Wildcard:
-    def __init__(self, entry: Entry, make: Callable[[Entry, str], Model]) -> None:
+    def __init__(self, entry: Entry, resolver: Resolver, pool: Pool) -> None:
         self.entry = entry
         self.failure: ShunterError | None = None
         """Why the last attempt to list the models failed."""
-        self._make = make
+        self._resolver = resolver
+        self._pool = pool
+        self._made: dict[str, Model] = {}
         self._names: dict[str, str] = {}
         self._listed = -math.inf
         self._listing = SharedTask(self._list)
@@ -31,20 +35,33 @@ class Wildcard:
 
     def get(self, name: str) -> Model | None:
         offered = self._names.get(canonical(name))
-        return self._make(self.entry, offered) if offered else None
+        return self._model(offered) if offered else None
 
     def models(self) -> list[Model]:
-        return [self._make(self.entry, name) for name in self._names.values()]
+        return [self._model(name) for name in self._names.values()]
+
+    def retire(self) -> None:
+        for model in self._made.values():
+            model.deployment.retire()
+
+    def _model(self, name: str) -> Model:
+        if name not in self._made:
+            own = self.entry
+            config, base = replace(own.config, model=name), own.host.spec.config_dir
+            entry = self._resolver.resolve(name, config, own.setting, base)
+            self._made[name] = Model(entry, self._pool)
+        return self._made[name]
 
     async def _list(self) -> None:
-        host = self.entry.host
-        self.failure = None
-        try:
-            host.require_available()
-            names = await asyncio.wait_for(host.plugin.provider.offers(host.spec), _PATIENCE)
-            self._names = {canonical(name): name for name in names}
-        except TimeoutError:
-            self.failure = EngineFailure(f"{self.entry.name} did not list its models in time.")
-        except Exception as error:
-            self._names, self.failure = {}, as_shunter_error(error)
+        for host in self.entry.hosts:  # any replica can say
+            try:
+                host.require_available()
+                names = await asyncio.wait_for(host.plugin.provider.offers(host.spec), _PATIENCE)
+            except TimeoutError:
+                self.failure = EngineFailure(f"{self.entry.name} did not list its models in time.")
+            except Exception as error:
+                self._names, self.failure = {}, as_shunter_error(error)
+            else:
+                self._names, self.failure = {canonical(name): name for name in names}, None
+                break
         self._listed = time.monotonic()

@@ -1,83 +1,107 @@
 """One call on its way through the gateway: prepare, describe, admit, load, generate."""
 
-import time
+import hashlib
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 
-from shunter import (
-    ContextOverflow,
-    Event,
-    InvalidRequest,
-    ModelInfo,
-    ShunterError,
-    Start,
-    Unsupported,
-)
-from shunter_gateway.config import ImageLinksConfig
+from msgspec.structs import replace
+
+from shunter import Echo, Event, ModelInfo, ShunterError, Start, Unsupported
+from shunter_gateway.config import Config
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import Admitted, admit, client_name
 from shunter_gateway.pipeline.beginning import Events
 from shunter_gateway.pipeline.choices import interleave
+from shunter_gateway.pipeline.dispatch import Dispatch
 from shunter_gateway.pipeline.links import with_pictures
 from shunter_gateway.pipeline.replies import replies_to
+from shunter_gateway.pipeline.tally import Tally
+from shunter_gateway.pool.replica import is_mistake
 from shunter_protocols.exchange import Call
 
 
 class Generation:
     """What the response's headers need is known by the time that the first event comes."""
 
-    def __init__(
-        self, call: Call, model: Model, *, strict: bool, image_links: bool | ImageLinksConfig
-    ) -> None:
-        self._call = call
-        self._strict = strict
-        self._image_links = image_links
-        self.model = model
+    def __init__(self, call: Call, dispatch: Dispatch, config: Config, *, strict: bool) -> None:
+        self.dispatch = dispatch
         self.ignored: dict[str, None] = {}  # an ordered set
         self.dropped_turns = 0
-        self.load_seconds = 0.0
+        self._call = call
+        self._config = config
+        self._strict = strict
+
+    @property
+    def model(self) -> Model:
+        return self.dispatch.model
 
     async def events(self) -> AsyncGenerator[tuple[int, Event], None]:
         """Each event of each choice, with the choice's index."""
-        call, model = self._call, self.model
-        self._pass_over(call.ignored)
-        if call.keep_alive is not None and model.entry.config.preload:
-            self._pass_over(["keep_alive"])
+        answered = False
+        while True:
+            try:
+                async with aclosing(self._attempt()) as events:
+                    async for item in events:
+                        answered = True
+                        yield item
+                return
+            except Exception as error:
+                if answered:
+                    raise
+                await self.dispatch.fail_over(error)
+
+    async def _attempt(self) -> AsyncGenerator[tuple[int, Event], None]:
+        call, dispatch = self._call, self.dispatch
+        keep_alive = self._begin()
         if not call.requests and call.keep_alive == 0:
-            await model.expire()
+            await dispatch.unload()
             return
-        began = time.perf_counter()
-        info = await model.prepare()
-        prompts = await self._admit(info)
-        async with model.lease(call.keep_alive) as engine:
-            self.load_seconds = time.perf_counter() - began
+        prompts = await self._admit(await dispatch.prepare())
+        first = prompts[0].request if prompts else None
+        async with dispatch.lease(keep_alive, first, quick=not prompts) as engine:
             if not prompts:
                 return
             # Nothing goes out until every prompt is accepted, so that a refusal gets a status.
             unaccepted = set(range(len(prompts)))
+            # Nor before the first output, while another engine could still take over.
+            undecided = dispatch.has_alternative
             held: list[tuple[int, Event]] = []
+            tally = Tally(dispatch.trace, call.choices)
             try:
                 replies = self._shaped(await replies_to(call, prompts, engine), prompts)
                 async with aclosing(interleave(replies)) as events:
                     async for index, event in events:
+                        tally.count(index, event)
                         if isinstance(event, Start):
                             self._pass_over(client_name(need, call) for need in event.ignored)
                             self.dropped_turns = max(self.dropped_turns, event.dropped_turns)
                             unaccepted.discard(index // call.choices)
+                        undecided = undecided and isinstance(event, Start | Echo)
                         held.append((index, event))
-                        if not unaccepted:
+                        if not (unaccepted or undecided):
                             for item in held:
                                 yield item
                             held.clear()
-            except (ContextOverflow, InvalidRequest, Unsupported) as error:
-                raise _in_clients_terms(error, call) from None
+            except ShunterError as error:
+                raise _in_clients_terms(error, call) if is_mistake(error) else error from None
+
+    def _begin(self) -> float | None:
+        """Forget what an earlier attempt reported. Return the `keep_alive` that is granted."""
+        self.ignored, self.dropped_turns = {}, 0
+        self._pass_over(self._call.ignored)
+        if (keep_alive := self.dispatch.keep_alive(self._call.keep_alive)) != self._call.keep_alive:
+            self._pass_over(["keep_alive"])
+        return keep_alive
 
     async def _admit(self, info: ModelInfo) -> list[Admitted]:
         call, prompts = self._call, []
         for request in call.requests:
             admitted = admit(request, call, self.model.entry, info)
             self._pass_over(client_name(need, call) for need in admitted.ignored)
-            request = await with_pictures(admitted.request, self._image_links)
+            request = await with_pictures(admitted.request, self._config.image_links)
+            if self._config.separate_caches and "cache_salt" in info.capabilities:
+                salts = ascii((self.dispatch.trace.caller.name, request.cache_salt))
+                request = replace(request, cache_salt=hashlib.sha256(salts.encode()).hexdigest())
             prompts.append(admitted._replace(request=request))
         return prompts
 

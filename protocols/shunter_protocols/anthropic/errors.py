@@ -8,11 +8,14 @@ from shunter import (
     Unsupported,
 )
 from shunter_protocols.exchange import Json
+from shunter_protocols.refusals import Forbidden, Unauthenticated
 
 _ERRORS: dict[type[ShunterError], tuple[int, str]] = {
     InvalidRequest: (400, "invalid_request_error"),
     ContextOverflow: (400, "invalid_request_error"),
     Unsupported: (400, "invalid_request_error"),
+    Unauthenticated: (401, "authentication_error"),
+    Forbidden: (403, "permission_error"),
     NotFound: (404, "not_found_error"),
     RateLimited: (429, "rate_limit_error"),
     Busy: (503, "overloaded_error"),

@@ -8,11 +8,14 @@ from shunter import (
     Unsupported,
 )
 from shunter_protocols.exchange import Json
+from shunter_protocols.refusals import Forbidden, Unauthenticated
 
 _STATUSES: dict[type[ShunterError], int] = {
     InvalidRequest: 400,
     ContextOverflow: 400,
     Unsupported: 400,
+    Unauthenticated: 401,
+    Forbidden: 403,
     NotFound: 404,
     RateLimited: 429,
     Busy: 503,

@@ -8,11 +8,14 @@ from shunter import (
     Unsupported,
 )
 from shunter_protocols.exchange import Json
+from shunter_protocols.refusals import Forbidden, Unauthenticated
 
 _ERRORS: dict[type[ShunterError], tuple[int, str, str | None]] = {
     InvalidRequest: (400, "invalid_request_error", None),
     ContextOverflow: (400, "invalid_request_error", "context_length_exceeded"),
     Unsupported: (400, "invalid_request_error", "unsupported_parameter"),
+    Unauthenticated: (401, "invalid_request_error", "invalid_api_key"),
+    Forbidden: (403, "invalid_request_error", "insufficient_permissions"),
     NotFound: (404, "invalid_request_error", "model_not_found"),
     RateLimited: (429, "rate_limit_error", "rate_limit_exceeded"),
     Busy: (503, "server_error", "server_busy"),

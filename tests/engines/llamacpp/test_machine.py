@@ -1,12 +1,10 @@
 import os
 import sys
 
-import psutil
 import pytest
 
 from shunter_engines.llamacpp import machine
 
-GIB = 2**30
 V2 = {"proc/self/cgroup": "0::/pod/app\n"}
 V1 = {"proc/self/cgroup": "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n1:name=systemd:/a:b\n"}
 CGROUP = "sys/fs/cgroup"
@@ -14,9 +12,7 @@ CGROUP = "sys/fs/cgroup"
 
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
-    """Writes the files of a Linux machine with 16 CPUs and 64 GiB."""
-    memory = psutil.virtual_memory()._replace(total=64 * GIB)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    """Writes the files of a Linux machine with 16 CPUs."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
     monkeypatch.setattr(sys, "platform", "linux")
 
@@ -61,20 +57,5 @@ def test_hyperthreads_count_once_and_only_within_the_affinity_mask(tree, monkeyp
     assert machine.usable_cores(root) == 2
 
 
-@pytest.mark.parametrize(
-    ("files", "gibibytes"),
-    [
-        ({}, 64),
-        (V2 | {f"{CGROUP}/pod/app/memory.max": "max\n"}, 64),
-        (V2 | {f"{CGROUP}/pod/app/memory.max": "max", f"{CGROUP}/pod/memory.max": f"{GIB}"}, 1),
-        (V1 | {f"{CGROUP}/memory/docker/a/memory.limit_in_bytes": f"{4 * GIB}\n"}, 4),
-        (V1 | {f"{CGROUP}/memory/memory.limit_in_bytes": "9223372036854771712\n"}, 64),
-    ],
-)
-def test_memory_follows_the_limit(tree, files, gibibytes):
-    assert machine.usable_memory(tree(files)) == gibibytes * GIB
-
-
 def test_this_machine_gives_plausible_answers():
     assert 1 <= machine.usable_cores() <= os.cpu_count()
-    assert 0 < machine.usable_memory() <= psutil.virtual_memory().total

@@ -1,11 +1,12 @@
 import pytest
 
-from shunter import EngineFailure
+from shunter import EngineFailure, ModelSpec
 from shunter_engines.llamacpp import machine
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.sizing import choose_sizes
 
 GIB = 2**30
+WORKER = GIB // 4
 LLAMA_8B = {
     "context_length": 131072,
     "block_count": 32,
@@ -18,25 +19,34 @@ TOKEN = 128 * 1024  # 32 layers, 8 heads of 128 values, keys and values, 2 bytes
 
 @pytest.fixture
 def sizes(monkeypatch, tmp_path):
-    def choose(facts=None, *, memory=64 * GIB, weights=0, context=None, **options):
-        monkeypatch.setattr(machine, "usable_memory", lambda: memory)
+    def choose(facts=None, *, memory=64 * GIB, gpu=None, weights=0, context=None, **options):
+        monkeypatch.setattr(machine, "has_gpu_build", lambda: bool(gpu))
+        places = {"config_dir": tmp_path, "folder": tmp_path}
+        spec = ModelSpec(
+            model="", options=Options(**options), memory=memory, gpu_memory=gpu, **places
+        )
         with (tmp_path / "weights").open("wb") as file:
             file.truncate(weights)
         metadata = {f"x.{key}": value for key, value in (LLAMA_8B | (facts or {})).items()}
         metadata["general.architecture"] = "x"
-        return choose_sizes(metadata, [tmp_path / "weights"], Options(**options), context)
+        return choose_sizes(metadata, [tmp_path / "weights"], spec, context)
 
     return choose
 
 
 def test_the_default_context_is_the_models_own_up_to_a_limit(sizes):
-    assert sizes() == (65536, 65536, 65536 * TOKEN)
+    assert sizes() == (65536, 65536, 65536 * TOKEN + WORKER)
     assert sizes({"context_length": 8192}).context == 8192
 
 
 def test_the_default_context_shrinks_to_fit_beside_the_weights(sizes):
-    assert sizes(memory=5 * GIB, weights=2 * GIB) == (16384, 16384, 4 * GIB)
+    assert sizes(memory=4 * GIB, weights=2 * GIB - WORKER) == (16384, 16384, 4 * GIB)
     assert sizes(memory=GIB, weights=2 * GIB).context == 2048
+
+
+def test_what_lies_on_a_gpu_is_fitted_to_the_gpus_budget(sizes):
+    assert sizes(memory=GIB, gpu=4 * GIB, weights=2 * GIB - WORKER).context == 16384
+    assert sizes(memory=2 * GIB, gpu=64 * GIB, gpu_layers=11).memory == 3 * GIB - GIB // 8
 
 
 def test_a_given_context_is_kept(sizes):
@@ -68,4 +78,4 @@ def test_a_pool_smaller_than_the_context_is_refused(sizes):
     ],
 )
 def test_memory_counts_only_layers_with_attention(sizes, facts, kv_type, per_token):
-    assert sizes(facts, kv_tokens=1000, kv_type=kv_type).memory == 1000 * per_token
+    assert sizes(facts, kv_tokens=1000, kv_type=kv_type).memory == 1000 * per_token + WORKER

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import weakref
 from pathlib import Path
 
 from shunter import NotFound
@@ -10,23 +9,22 @@ from shunter_gateway.models import names
 from shunter_gateway.models.entries import Resolver
 from shunter_gateway.models.folder import files
 from shunter_gateway.models.folder.survey import Survey
-from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.model import Model
+from shunter_gateway.pool.pool import Pool
 
 _log = logging.getLogger("shunter.models")
-_WATCH_SECONDS = 2
 
 
 class ModelsFolder:
     """It looks at the files for each request, as change events miss network and Docker mounts."""
 
-    def __init__(self, path: Path, resolver: Resolver, report: Report) -> None:
+    def __init__(self, path: Path, resolver: Resolver, pool: Pool) -> None:
         self.path = path
-        self.survey = Survey(resolver, report)
+        self.survey = Survey(resolver, pool)
         self._resolver = resolver
-        self._report = report
+        self._pool = pool
         self._state: files.State | None = None
         self._current: dict[Model, Model] = {}  # for each model found, the equal one that serves
-        self._retired = weakref.WeakSet[Model]()
         self._refreshing = asyncio.Lock()
 
     def models(self) -> list[Model]:
@@ -40,7 +38,7 @@ class ModelsFolder:
 
     async def refresh(self) -> None:
         async with self._refreshing:
-            survey = Survey(self._resolver, self._report)
+            survey = Survey(self._resolver, self._pool)
             listing, state = await asyncio.to_thread(self._look, survey)
             if state != self._state:
                 await survey.take(listing, self.survey.names)
@@ -50,14 +48,9 @@ class ModelsFolder:
                 facts = survey.state | state
                 self._state = {file: facts[file] for file in watched}
 
-    async def watch(self) -> None:
-        """Frees a removed model's memory and logs a fault, even while no request comes."""
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            await self.refresh()
-
-    async def close(self) -> None:
-        await asyncio.gather(*(model.close() for model in (*self.models(), *self._retired)))
+    def retire(self) -> None:
+        for model in self.models():
+            model.deployment.retire()
 
     def _look(self, survey: Survey) -> tuple[list[Path], files.State]:
         try:
@@ -77,8 +70,7 @@ class ModelsFolder:
                 before[twin.model] if twin and twin.identity == identity else model
             )
         for model in {*before.values()} - {*self._current.values()}:
-            model.retire()
-            self._retired.add(model)
+            model.deployment.retire()
         for level, now, known in (
             (logging.ERROR, survey.errors, old.errors),
             (logging.WARNING, survey.notes, old.notes),

@@ -11,7 +11,8 @@ from shunter_gateway.models import names
 from shunter_gateway.models.entries import Resolver
 from shunter_gateway.models.folder import files
 from shunter_gateway.models.folder.localai import Translation
-from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.model import Model
+from shunter_gateway.pool.pool import Pool
 
 
 class Found(NamedTuple):
@@ -23,7 +24,7 @@ class Found(NamedTuple):
 class Survey:
     """Each fault costs one model, whose name then gives that fault and no other model."""
 
-    def __init__(self, resolver: Resolver, report: Report) -> None:
+    def __init__(self, resolver: Resolver, pool: Pool) -> None:
         self.found: list[Found] = []
         self.meanings: dict[str, Found | str] = {}
         """By canonical name: a model, or why there is none."""
@@ -33,7 +34,7 @@ class Survey:
         """Of the files that YAML files name, which may lie in subfolders."""
         self.names: dict[Path, list[str]] = {}
         self._resolver = resolver
-        self._report = report
+        self._pool = pool
 
     async def take(self, listing: Sequence[Path], earlier: Mapping[Path, list[str]]) -> None:
         """`earlier` has the names that each YAML file gave when it could last be read."""
@@ -83,7 +84,7 @@ class Survey:
         try:
             config = source.config()
             base = Path(config.model or "").parent
-            model = Model(self._resolver.resolve(name, config, source.setting, base), self._report)
+            model = Model(self._resolver.resolve(name, config, source.setting, base), self._pool)
         except ConfigError as error:
             return str(error)
         except (OSError, ValueError) as error:

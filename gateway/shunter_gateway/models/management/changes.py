@@ -32,7 +32,7 @@ async def delete(catalog: Catalog, name: str) -> None:
 
 async def tidy(catalog: Catalog, former: Stored | None) -> None:
     await catalog.stored()
-    await catalog.shelf.drain()  # first, because an engine saves its prefixes as it closes
+    await catalog.pool.sweep()  # first, because an engine saves its prefixes as it closes
     in_use = []
     for model in (*catalog.configured, *await catalog.folder_models()):
         spec = model.entry.host.spec

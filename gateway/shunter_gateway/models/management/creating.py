@@ -57,7 +57,7 @@ async def create(catalog: Catalog, order: Creation, report: Tell) -> None:
 
 def _require_free(catalog: Catalog, name: str, field: str) -> None:
     Address.require(name, field)
-    if catalog.named(name):
+    if catalog.lineup.named(name):
         raise InvalidRequest(
             f"{name!r} is a name from the config or the command line, and those come first. "
             "Choose another.",
@@ -73,7 +73,7 @@ def _require_uploads(blobs: Blobs, order: Creation) -> None:
 
 async def _like(catalog: Catalog, source: str, name: str) -> Stored:
     """A model from outside the store is only referred to, so its files and secrets stay put."""
-    if not catalog.named(source) and (stored := catalog.store.get(source)):
+    if not catalog.lineup.named(source) and (stored := catalog.store.get(source)):
         return replace(stored, name=name)
     return Stored(name=name, base=(await catalog.find(source)).entry.name)
 

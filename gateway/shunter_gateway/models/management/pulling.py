@@ -52,7 +52,7 @@ async def pull_reference(
         entry = catalog.resolver.resolve(name, ModelConfig(model=reference), Setting(""), base)
     except ConfigError as error:
         raise InvalidRequest(str(error), field="model") from None
-    await Model(entry, lambda _, step: report(step)).fetch(report)
+    await Model(entry, catalog.pool).fetch(report)
     await save(catalog, Stored(name=name, engine=entry.engine, model=entry.host.spec.model), report)
 
 

@@ -12,14 +12,15 @@ from msgspec.structs import replace
 
 from shunter import ShunterError, Unsupported
 from shunter_gateway.models.entries import Resolver
-from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.model import Model
 from shunter_gateway.models.names import canonical, shortest
-from shunter_gateway.models.shared_task import SharedTask
 from shunter_gateway.models.store.blobs import Blobs
 from shunter_gateway.models.store.layers import Manifest
 from shunter_gateway.models.store.manifests import Stored
 from shunter_gateway.models.store.recipes import fit
 from shunter_gateway.models.store.shelf import Shelf
+from shunter_gateway.pool.pool import Pool
+from shunter_gateway.pool.shared_task import SharedTask
 from shunter_protocols.recipe import Recipe
 
 _log = logging.getLogger("shunter.models")
@@ -36,10 +37,10 @@ class _File(NamedTuple):
 class OllamaStore:
     """Nothing in it is ever written or deleted."""
 
-    def __init__(self, folder: Path, resolver: Resolver, report: Report) -> None:
+    def __init__(self, folder: Path, resolver: Resolver, pool: Pool) -> None:
         self._folder = folder
         self._blobs = Blobs(folder / "blobs")
-        self._shelf = Shelf(resolver, report, self._blobs, folder)
+        self._shelf = Shelf(resolver, pool, self._blobs, folder)
         self._models: dict[str, tuple[_File, Model]] = {}
         self._faults: dict[str, str] = {}
         self._listed = -math.inf
@@ -70,10 +71,6 @@ class OllamaStore:
         """Raise the reason, if the model is here but is not offered."""
         if fault := self._faults.get(canonical(name)):
             raise Unsupported(fault, field="model")
-
-    async def close(self) -> None:
-        await self._listing.cancel()
-        await self._shelf.close()
 
     async def _list(self) -> None:
         models, faults = {}, {}

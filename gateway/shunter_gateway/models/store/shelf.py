@@ -1,8 +1,6 @@
 """From manifests to models. Those that differ only in their prompts share one loaded engine."""
 
-import asyncio
 import dataclasses
-import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +10,13 @@ from msgspec.structs import replace
 from shunter import Unsupported
 from shunter_gateway.config import ConfigError, ModelConfig, Setting
 from shunter_gateway.models.entries import Entry, Resolver
-from shunter_gateway.models.instance import Instance
-from shunter_gateway.models.model import Model, Report
+from shunter_gateway.models.model import Model
 from shunter_gateway.models.names import canonical
 from shunter_gateway.models.store.blobs import Blobs
 from shunter_gateway.models.store.manifests import Stored
 from shunter_gateway.models.store.recipes import with_recipe
+from shunter_gateway.pool.deployment import Deployment
+from shunter_gateway.pool.pool import Pool
 from shunter_gateway.shaping.go_template import TemplateError
 
 ONLY_ON_OLLAMA = (
@@ -34,15 +33,14 @@ class _Made(NamedTuple):
 
 
 class Shelf:
-    def __init__(self, resolver: Resolver, report: Report, blobs: Blobs, folder: Path) -> None:
+    def __init__(self, resolver: Resolver, pool: Pool, blobs: Blobs, folder: Path) -> None:
         """`folder` is where relative paths start."""
         self._resolver = resolver
-        self._report = report
+        self._pool = pool
         self._blobs = blobs
         self._folder = folder
         self._made: dict[str, _Made] = {}
-        self._instances: dict[object, Instance] = {}
-        self._retired = weakref.WeakSet[Instance]()
+        self._deployments: dict[object, Deployment] = {}
 
     def put(self, stored: Stored, base: Model | None = None) -> Model:
         """The same model for as long as the manifest and its base stay the same."""
@@ -65,20 +63,14 @@ class Shelf:
             )
             entry = self._adjusted(entry, stored)
             if base and entry.host is base.entry.host:
-                instance = base.instance
+                deployment = base.deployment
             else:
-                key = (base.instance if base else entry.engine, repr(entry.host.spec))
-                instance = self._instances.setdefault(key, Instance(entry, self._report))
-            return Model(with_recipe(entry, stored.recipe), self._report, instance)
+                key = (base.deployment if base else entry.engine, repr(entry.host.spec))
+                fresh = Deployment(entry.hosts, entry.config, self._pool, entry.advice)
+                deployment = self._deployments.setdefault(key, fresh)
+            return Model(with_recipe(entry, stored.recipe), self._pool, deployment)
         except (ConfigError, TemplateError) as error:
             raise Unsupported(f"The model {stored.name!r} cannot be served. {error}") from None
-
-    async def drain(self) -> None:
-        """Unload now what no name means any more, unless it is busy."""
-        await asyncio.gather(*(instance.expire() for instance in self._retired))
-
-    async def close(self) -> None:
-        await asyncio.gather(*(i.close() for i in (*self._instances.values(), *self._retired)))
 
     def _weights(self, stored: Stored) -> Entry:
         config = ModelConfig(engine=stored.engine, model=stored.reference(self._blobs))
@@ -91,23 +83,26 @@ class Shelf:
     def _adjusted(self, entry: Entry, stored: Stored) -> Entry:
         """Another context or adapter needs an engine of its own."""
         spec = entry.host.spec
-        spec = replace(
-            spec, context=self._resolver.context or stored.recipe.context or spec.context
-        )
-        if stored.adapter:
-            spec = replace(spec, adapters={_ADAPTER: str(self._blobs.path(stored.adapter))})
-        if spec == entry.host.spec:
+        context = self._resolver.context or stored.recipe.context or spec.context
+        adapter = stored.adapter and str(self._blobs.path(stored.adapter))
+        adapters = {_ADAPTER: adapter} if adapter else spec.adapters
+        if (context, adapters) == (spec.context, spec.adapters):
             return entry
+        hosts = [
+            dataclasses.replace(
+                host, name=stored.name, spec=replace(host.spec, context=context, adapters=adapters)
+            )
+            for host in entry.hosts
+        ]
         return dataclasses.replace(
             entry,
-            host=dataclasses.replace(entry.host, name=stored.name, spec=spec),
+            hosts=tuple(hosts),
             config=replace(entry.config, preload=False),
             adapter=_ADAPTER if stored.adapter else entry.adapter,
         )
 
     def _retire_unused(self) -> None:
-        used = {made.model.instance for made in self._made.values()}
-        for key, instance in list(self._instances.items()):
-            if instance not in used:
-                self._retired.add(self._instances.pop(key))
-                instance.retire()
+        used = {made.model.deployment for made in self._made.values()}
+        for key, deployment in list(self._deployments.items()):
+            if deployment not in used:
+                self._deployments.pop(key).retire()

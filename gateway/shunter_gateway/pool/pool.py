@@ -1,0 +1,108 @@
+"""The loaded engines of all models, held to one memory budget."""
+
+import asyncio
+import weakref
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from shunter import EngineFailure, Progress
+from shunter_gateway.config.quantities import in_units
+from shunter_gateway.pool.policy import Memory, Resident, must_leave, total
+
+if TYPE_CHECKING:
+    from shunter_gateway.pool.instance import Instance
+
+Report = Callable[[str, Progress], None]
+
+
+class Pool:
+    def __init__(self, report: Report, budget: Memory) -> None:
+        self.report = report
+        self.budget = budget
+        self.instances: weakref.WeakSet[Instance] = weakref.WeakSet()
+        self.residents: dict[Instance, Memory] = {}
+        """Those that are loaded or loading."""
+        self.events = Counter[tuple[str, str]]()
+        """How often each model was loaded, evicted and so on."""
+        self.closing = asyncio.Event()
+        self._line = asyncio.Lock()  # first come, first served: small models cannot starve a large
+        self._changed = asyncio.Event()
+
+    @property
+    def used(self) -> Memory:
+        return total(self.residents.values())
+
+    def has_room(self, need: Memory) -> bool:
+        """Whether it could load now, and cost no other model its place."""
+        is_free = not self._line.locked() and total([self.used, need]).within(self.budget)
+        return is_free or not any(need)
+
+    def require_room(self, name: str, need: Memory, without: Collection["Instance"] = ()) -> None:
+        """Raise if no waiting would help."""
+        pinned = {i: m for i, m in self.residents.items() if i.pinned and i not in without}
+        kept = total(pinned.values())
+        for key, wanted, taken, most in zip(
+            ("memory", "gpu_memory"), need, kept, self.budget, strict=True
+        ):
+            if wanted + taken > most:
+                names = ", ".join(sorted({i.host.name for i, size in pinned.items() if any(size)}))
+                beside = f", of which preloaded models keep {in_units(taken)} ({names})"
+                raise EngineFailure(
+                    f"{name} needs {in_units(wanted)}, but the `{key}` budget is {in_units(most)}"
+                    f"{beside if taken else ''}. Lower its `context`, use a smaller "
+                    f"quantization, or raise `{key}` in the config."
+                )
+
+    async def reserve(self, newcomer: "Instance", need: Memory) -> None:
+        if not any(need):
+            self.residents[newcomer] = need
+            return
+        self.require_room(newcomer.host.name, need)
+        async with self._line:
+            await self._make_room(need)
+            self.require_room(newcomer.host.name, need)  # a preloaded one may have come first
+            self.residents[newcomer] = need
+
+    async def shrink(self) -> None:
+        """Come down to a budget that has been lowered."""
+        async with self._line:
+            await self._make_room(Memory())
+
+    def release(self, instance: "Instance") -> None:
+        self.residents.pop(instance, None)
+        instance.yielding = False
+        self.notify()
+
+    def notify(self) -> None:
+        """A resident has gone, or has become idle."""
+        self._changed.set()
+
+    async def sweep(self) -> None:
+        """Unload now what has crashed, and what no name means any more, unless it is busy."""
+        await asyncio.gather(*(i.unload() for i in self.residents if i.retired or i.crashed))
+
+    async def close(self) -> None:
+        self.closing.set()
+        await asyncio.gather(*(instance.close() for instance in self.instances))
+
+    async def _make_room(self, need: Memory) -> None:
+        try:
+            while leaving := must_leave(self._census(), need, self.budget):
+                self._changed.clear()
+                for instance in self.residents:
+                    instance.yielding = instance in leaving
+                if idle := [instance for instance in leaving if not instance.busy]:
+                    self.events.update((instance.host.name, "evicted") for instance in idle)
+                    await asyncio.gather(*(instance.unload() for instance in idle))
+                else:
+                    await self._changed.wait()
+        finally:
+            for instance in self.residents:
+                instance.yielding = False
+
+    def _census(self) -> dict["Instance", Resident]:
+        return {
+            each: Resident(memory, each.last_used, each.busy, each.pinned, each.yielding)
+            for each, memory in self.residents.items()
+        }

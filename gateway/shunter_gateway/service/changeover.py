@@ -1,0 +1,124 @@
+"""Bringing the configured models in line with a new config, without failing a request."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable
+
+from shunter_gateway.hosting.loading import as_shunter_error
+from shunter_gateway.models.catalog import Catalog
+from shunter_gateway.models.entries import Entry
+from shunter_gateway.models.lineup import Lineup
+from shunter_gateway.models.model import Model
+from shunter_gateway.models.wildcard import Wildcard
+from shunter_gateway.pool.deployment import Deployment
+from shunter_gateway.pool.instance import Instance
+from shunter_gateway.pool.policy import total
+
+_log = logging.getLogger("shunter.reload")
+
+
+class Changeover:
+    """Each model changes by itself, so that one slow download holds back nothing else."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._pool = catalog.pool
+        self._serving = {m.entry.name: m for m in catalog.configured if not m.entry.adapter}
+        self._wanted = {name: model.entry for name, model in self._serving.items()}
+        self._swaps: dict[str, asyncio.Task[None]] = {}
+
+    async def apply(self, entries: Iterable[Entry]) -> None:
+        entries = list(entries)
+        wanted = {entry.name: entry for entry in entries if not entry.is_wildcard}
+        for name in list(self._swaps):
+            if name not in wanted or wanted[name].hosts != self._wanted[name].hosts:
+                await self._cancel(name)
+        self._wanted = wanted
+        for name in self._serving.keys() - wanted.keys():
+            self._serving.pop(name).deployment.retire()
+        for name, entry in wanted.items():
+            if not (old := self._serving.get(name)):
+                self._serving[name] = Model(entry, self._pool)
+            elif old.entry.hosts == entry.hosts:
+                old.deployment.reconfigure(entry.config)
+                self._serving[name] = Model(entry, self._pool, old.deployment)
+            elif name not in self._swaps:
+                self._swaps[name] = asyncio.create_task(self._swap(name))
+        self._change_wildcards([entry for entry in entries if entry.is_wildcard])
+        self._publish()
+
+    async def close(self) -> None:
+        for name in list(self._swaps):
+            await self._cancel(name)
+
+    async def _cancel(self, name: str) -> None:
+        if swap := self._swaps.pop(name, None):
+            swap.cancel()
+            await asyncio.wait([swap])
+
+    async def _swap(self, name: str) -> None:
+        old, entry = self._serving[name].deployment, self._wanted[name]
+        new = Deployment(entry.hosts, entry.config, self._pool, inherits=old.replicas)
+        fresh = [instance for instance in new.instances if instance not in old.instances]
+        outgoing = [instance for instance in old.instances if instance not in new.instances]
+        was_loaded = [instance for instance in outgoing if instance.loaded]
+        try:
+            async with contextlib.AsyncExitStack() as until_switched:
+                if old.loaded or old.queue.running or entry.config.preload:
+                    await self._start(fresh, outgoing, old, until_switched)
+                else:
+                    await Model(entry, self._pool, new).describe()
+                self._switch(name, old, new)
+        except Exception as error:
+            reason = as_shunter_error(error).message
+            _log.error("%s keeps its earlier settings, as the new ones failed: %s", name, reason)
+        finally:
+            self._swaps.pop(name, None)
+            if self._serving[name].deployment is old:
+                await asyncio.gather(*(instance.close() for instance in fresh))
+                for instance in was_loaded:
+                    instance.load_soon()
+
+    async def _start(
+        self,
+        fresh: list[Instance],
+        outgoing: list[Instance],
+        old: Deployment,
+        until_switched: contextlib.AsyncExitStack,
+    ) -> None:
+        """Beside the old engines where there is room, and otherwise in their place."""
+        need = total([instance.need(await instance.prepare()) for instance in fresh])
+        self._pool.require_room(old.name, need, without=outgoing)
+        if not self._pool.has_room(need) and any(i in self._pool.residents for i in outgoing):
+            _log.info("%s does not fit in memory twice, so its requests wait.", old.name)
+            await until_switched.enter_async_context(old.queue.drained())
+            for instance in outgoing:
+                await instance.abandon()
+        for instance in fresh:
+            await until_switched.enter_async_context(instance.lease())
+
+    def _switch(self, name: str, old: Deployment, new: Deployment) -> None:
+        entry = self._wanted[name]  # what needs no new engine may have changed again
+        new.reconfigure(entry.config)
+        self._serving[name] = Model(entry, self._pool, new)
+        self._publish()
+        old.retire(new)
+        _log.info("%s has its new settings.", name)
+
+    def _publish(self) -> None:
+        lineup = Lineup()
+        for name, entry in self._wanted.items():
+            lineup.add(entry, self._serving[name])
+        self._catalog.lineup = lineup
+
+    def _change_wildcards(self, entries: list[Entry]) -> None:
+        catalog, before = self._catalog, self._catalog.wildcards
+        catalog.wildcards = [
+            next((old for old in before if old.entry.config == entry.config), None)
+            or Wildcard(entry, catalog.resolver, self._pool)
+            for entry in entries
+        ]
+        for wildcard in before:
+            if wildcard not in catalog.wildcards:
+                wildcard.retire()

@@ -1,0 +1,121 @@
+"""The parts that outlast a reload, and the reload itself."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any
+
+from shunter_gateway.config import ConfigError, read_config
+from shunter_gateway.models.catalog import Catalog
+from shunter_gateway.models.model import Model
+from shunter_gateway.service.changeover import Changeover
+from shunter_gateway.service.differences import differences
+from shunter_gateway.service.settings import Settings
+from shunter_gateway.service.upkeep import Upkeep
+from shunter_gateway.service.watching import Watch
+from shunter_gateway.state import State
+from shunter_gateway.telemetry.metrics import Metrics
+from shunter_gateway.telemetry.recent import Recent
+
+_log = logging.getLogger("shunter.reload")
+
+
+class Service:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, wanted: Sequence[Model], *, needs_keys: bool
+    ) -> None:
+        """`wanted` are the models of the command line."""
+        self.settings = settings
+        self.catalog = catalog
+        self.state = State(settings.config, settings.resolver.home)
+        self.metrics = Metrics(catalog.pool)
+        self.recent = Recent()
+        self.upkeep = Upkeep(catalog, wanted)
+        self.tls: ssl.SSLContext | None = None
+        if settings.tls_files:
+            self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            settings.load_certificate(self.tls)
+        self._needs_keys = needs_keys
+        own = [model.entry for model in catalog.configured if not model.entry.adapter]
+        self._unlisted = [entry for entry in own if entry.name not in settings.config.models]
+        self._changeover = Changeover(catalog)
+        self._watch = Watch(self._files())
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self) -> None:
+        upkeep = self.upkeep
+        for job in (upkeep.keep_loaded, upkeep.keep_watch, upkeep.keep_folder, self._follow_config):
+            self.spawn(_undying(job))
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def reload_soon(self) -> None:
+        self._watch.trigger()
+
+    async def stop(self) -> None:
+        self.catalog.pool.closing.set()
+        for task in self._tasks:
+            task.cancel()
+        await self._changeover.close()
+        await self.catalog.close()
+
+    async def _follow_config(self) -> None:
+        while True:
+            await self._watch.change()
+            self._watch.start_from(self._files())
+            try:
+                await self._reload()
+            except ConfigError as error:
+                _log.error("The config was not reloaded, and the old one still holds. %s", error)
+            self._watch.add(self._files())
+
+    async def _reload(self) -> None:
+        old, catalog = self.settings, self.catalog
+        if not old.file:
+            raise ConfigError("Shunter was started without a config file.")
+        new = await asyncio.to_thread(self._read, old.file)
+        trial = new.catalog(catalog.pool)
+        kept = [
+            entry
+            for entry in self._unlisted
+            if not any(map(trial.lineup.named, (entry.name, *entry.config.aliases)))
+        ]
+        if self.tls and new.tls_files:
+            new.load_certificate(self.tls)
+        _log.info("Reloaded %s: %s.", old.file, "; ".join(differences(old, new)) or "no change")
+        self.settings = new
+        self.state.reconfigure(new.config)
+        catalog.pool.budget = new.budget
+        await self._changeover.apply([*new.entries, *kept])
+        catalog.default = trial.default
+        if new.folder != old.folder:
+            if catalog.folder:
+                catalog.folder.retire()
+            catalog.folder = trial.folder
+        if not catalog.pool.used.within(new.budget):
+            self.spawn(catalog.pool.shrink())
+
+    def _read(self, file: Path) -> Settings:
+        if (root := read_config(file)).is_empty:  # as it is while some editors save it
+            raise root.error("This file is empty.")
+        settings = Settings(file, root, self.settings.resolver, self.settings.models_dir)
+        if self._needs_keys and not settings.keyring:
+            raise root["keys"].error("Beyond loopback, going without keys takes --allow-keyless.")
+        return settings
+
+    def _files(self) -> list[Path]:
+        return [*filter(None, [self.settings.file]), *self.settings.tls_files]
+
+
+async def _undying(job: Callable[[], Awaitable[None]]) -> None:
+    """A fault in one round must not end the job for the months to come."""
+    while True:
+        try:
+            await job()
+        except Exception:
+            _log.exception("A background job failed, and is started again")
+            await asyncio.sleep(5)

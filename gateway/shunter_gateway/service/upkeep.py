@@ -1,0 +1,57 @@
+"""The work that no request asks for: loading at start, restarting, and health checks."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from shunter import ShunterError
+from shunter_gateway.models.catalog import Catalog
+from shunter_gateway.models.model import Model
+
+_TICK_SECONDS = 1
+
+
+class Upkeep:
+    """A model with `preload` is kept loaded. One that is `wanted` is loaded once, and may go."""
+
+    def __init__(self, catalog: Catalog, wanted: Sequence[Model]) -> None:
+        self._catalog = catalog
+        self._wanted = [model.deployment.instances[0] for model in wanted]
+
+    def waiting(self) -> dict[str, str]:
+        """The models that should be up and are not, each with the reason."""
+        due = [each for each in self._wanted if not (each.info or each.retired)]
+        due += [model.deployment.instances[0] for model in self._preloaded() if not model.loaded]
+        return {each.host.name: each.restarts.reason or "loading" for each in due}
+
+    async def keep_loaded(self) -> None:
+        firsts = [model.deployment.instances[0] for model in self._preloaded()]
+        for instance in (*self._wanted, *firsts):  # one by one, so that the first is up soonest
+            if not instance.retired:
+                with contextlib.suppress(ShunterError):  # it is logged, and tried again below
+                    await instance.load()
+        while True:
+            for model in self._preloaded():
+                model.deployment.keep_up()
+            await asyncio.sleep(_TICK_SECONDS)
+            self._wanted = [each for each in self._wanted if not (each.info or each.retired)]
+            for instance in self._wanted:
+                instance.load_soon()
+
+    async def keep_watch(self) -> None:
+        catalog = self._catalog
+        while True:
+            offered = [m for wildcard in catalog.wildcards for m in wildcard.models() if m.loaded]
+            for model in (*catalog.configured, *offered):
+                model.deployment.check_health()
+            await asyncio.sleep(_TICK_SECONDS)
+            await catalog.pool.sweep()
+
+    async def keep_folder(self) -> None:
+        """Frees a removed model's memory and logs a fault, even while no request comes."""
+        while True:
+            await asyncio.sleep(2 * _TICK_SECONDS)
+            await self._catalog.folder_models()
+
+    def _preloaded(self) -> list[Model]:
+        return [model for model in self._catalog.configured if model.entry.config.preload]

@@ -1,0 +1,1 @@
+"""What happened to each request: for the log, for Prometheus and for the console."""

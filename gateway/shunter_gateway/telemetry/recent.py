@@ -1,0 +1,28 @@
+"""The requests to models that are running, and the last ones that have ended."""
+
+from collections import deque
+
+from shunter_gateway.config import Caller
+from shunter_gateway.telemetry.trace import Trace
+
+_KEPT = 200
+
+
+class Recent:
+    def __init__(self) -> None:
+        self._running: dict[Trace, None] = {}
+        self._ended = deque[Trace](maxlen=_KEPT)
+
+    def begin(self, trace: Trace) -> None:
+        self._running[trace] = None
+
+    def end(self, trace: Trace) -> None:
+        if trace in self._running:
+            del self._running[trace]
+            self._ended.append(trace)
+
+    def seen_by(self, caller: Caller) -> list[Trace]:
+        """The newest first."""
+        traces = (*self._ended, *self._running)
+        visible = [each for each in traces if caller.see_all or each.caller.name == caller.name]
+        return sorted(visible, key=lambda trace: -trace.received)

@@ -1,0 +1,66 @@
+"""The facts about one request, which each stage adds to."""
+
+import time
+from dataclasses import dataclass, field
+
+from shunter import ShunterError
+from shunter_gateway.access import ANYONE
+from shunter_gateway.config import Caller
+from shunter_gateway.pool.replica import is_mistake
+
+CLIENT_LEFT = 499
+_REPORTED = (
+    *("model", "engine", "replica", "failovers", "queue", "load", "first_token", "prefill"),
+    *("decode", "prompt_tokens", "cached_tokens", "completion_tokens"),
+)
+
+
+@dataclass(eq=False, kw_only=True)
+class Trace:
+    """Times are in seconds. It holds no text of a prompt or a reply, but for `error`'s message."""
+
+    id: str = ""
+    method: str = ""
+    path: str = ""
+    caller: Caller = ANYONE
+    received: float = field(default_factory=time.time)
+    status: int = CLIENT_LEFT
+    seconds: float | None = None
+    """`None` while it runs."""
+    model: str | None = None
+    engine: str | None = None
+    replica: str | None = None
+    failovers: int = 0
+    queue: float = 0
+    load: float = 0
+    first_token: float | None = None
+    """From the request's arrival."""
+    prefill: float | None = None
+    decode: float | None = None
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    error: ShunterError | None = None
+    notes: list[str] = field(default_factory=list)
+    _began: float = field(default_factory=time.perf_counter)
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began if self.seconds is None else self.seconds
+
+    def fail(self, error: ShunterError) -> None:
+        """A copy is kept, as the error's traceback would keep the request's body alive."""
+        self.error = type(error).__new__(type(error))
+        ShunterError.__init__(self.error, str(error.message)[:500], field=error.field)
+
+    def facts(self, *, quoting: bool) -> dict[str, object]:
+        """Those that are known. Without `quoting`, no message that may quote the request."""
+        facts = {"id": self.id, "method": self.method, "path": self.path, "status": self.status}
+        facts |= {"seconds": self.elapsed, "key": self.caller.name}
+        facts |= {name: getattr(self, name) for name in _REPORTED}
+        if error := self.error:
+            facts |= {"error": type(error).__name__, "field": str(error.field or "")[:100]}
+            facts["detail"] = error.message if quoting or not is_mistake(error) else None
+        facts["notes"] = "; ".join(self.notes)
+        rounded = {name: round(v, 3) if isinstance(v, float) else v for name, v in facts.items()}
+        return {name: value for name, value in rounded.items() if value}
