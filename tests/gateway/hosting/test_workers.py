@@ -44,7 +44,9 @@ def test_a_worker_that_died_while_idle_costs_no_request(tmp_path):
 def test_no_process_outlives_the_gateway(tmp_path, ending):
     slow = {"engine": PUPPET, "preload": True, "options": {"load_seconds": 100, "journal": "loads"}}
     with (
-        serving(tmp_path, {"models": CONFIG["models"] | {"slow": slow}, "drain_seconds": 1}) as gateway,
+        serving(
+            tmp_path, {"models": CONFIG["models"] | {"slow": slow}, "drain_seconds": 1}
+        ) as gateway,
         ThreadPoolExecutor() as pool,
     ):
         grandchild = int(gateway.say("one", script=[{"say": "grandchild"}]))

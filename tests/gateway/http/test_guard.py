@@ -61,7 +61,7 @@ def test_every_response_has_a_request_id_and_a_usable_one_is_kept(puppets):
 def test_a_clients_text_cannot_forge_a_log_line(puppets):
     puppets.http.get("/x%0Aforged%1B[2J")
     puppets.http.get("/health")  # by now the first is logged
-    assert "/x\\nforged\\x1b[2J" in puppets.log
+    assert r'path="/x\nforged\u001b[2J"' in puppets.log
 
 
 def test_stray_slashes_in_a_base_url_do_no_harm(puppets):
