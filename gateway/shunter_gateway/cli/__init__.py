@@ -1,6 +1,5 @@
 """The `shunter` command. Each subcommand imports its work late, so that `--help` is quick."""
 
-import enum
 import io
 import logging
 import sys
@@ -10,37 +9,32 @@ from typing import Annotated
 import typer
 
 from shunter_gateway import logs, version
+from shunter_gateway.cli import exits
+from shunter_gateway.cli.arguments import (
+    CONFIG_HELP,
+    DEFAULT_URL,
+    MODEL_HELP,
+    PROMPT_HELP,
+    AsJson,
+    Config,
+    KeyName,
+    LogFormat,
+    LogLevel,
+    ModelName,
+    ModelNames,
+    ModelsDir,
+    PulledModel,
+    PullUrl,
+    Url,
+)
 
 app = typer.Typer(
     help="One gateway for your own language models: any client, any engine.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-class LogLevel(enum.StrEnum):
-    debug = enum.auto()
-    info = enum.auto()
-    warning = enum.auto()
-    error = enum.auto()
-
-
-class LogFormat(enum.StrEnum):
-    text = enum.auto()
-    json = enum.auto()
-
-
-_CONFIG_HELP = "The config file. Default: shunter.yaml, here or in the data folder."
-_MODEL_HELP = "A hub id (org/repo or org/repo:Q4_K_M), a GGUF file, a folder or a configured name."
-_PULL_HELP = f"{_MODEL_HELP} Also a name in Ollama's library, such as llama3.2."
-_Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help=_CONFIG_HELP)]
-_ModelsDir = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="A folder of GGUF and YAML files, in place of `models_dir`."),
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,11 +54,9 @@ def _common(
 
 @app.command()
 def serve(
-    models: Annotated[
-        list[str] | None, typer.Argument(metavar="[MODEL]...", help=_MODEL_HELP)
-    ] = None,
-    config: _Config = None,
-    models_dir: _ModelsDir = None,
+    models: Annotated[list[str] | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
+    config: Config = None,
+    models_dir: ModelsDir = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 11435,
     threads: Annotated[
@@ -89,41 +81,108 @@ def serve(
 
 
 @app.command()
-def check(
-    file: Annotated[Path | None, typer.Argument(help=_CONFIG_HELP)] = None,
-    models_dir: _ModelsDir = None,
+def run(
+    model: PulledModel,
+    prompt: Annotated[list[str] | None, typer.Argument(metavar="PROMPT", help=PROMPT_HELP)] = None,
+    system: Annotated[str, typer.Option(metavar="TEXT", help="The system message.")] = "",
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show each reply's speed.")] = False,
+    url: Url = DEFAULT_URL,
+    config: Config = None,
 ) -> None:
-    """Check a config file and its models, loading and downloading nothing."""
+    """Chat with a model, or answer one prompt or pipe."""
+    from shunter_gateway.cli import chat
+
+    chat.run(url, config, model, " ".join(prompt or ()), system=system, verbose=verbose)
+
+
+@app.command()
+def pull(model: PulledModel, url: PullUrl = None, config: Config = None) -> None:
+    """Download and convert a model, so that `serve` offers it."""
+    from shunter_gateway.cli import pulling
+
+    pulling.run(url, config, model)
+
+
+@app.command("list")
+def list_models(url: Url = DEFAULT_URL, config: Config = None, as_json: AsJson = False) -> None:
+    """List the models on offer."""
+    from shunter_gateway.cli import listing
+
+    listing.run(url, config, as_json=as_json)
+
+
+@app.command()
+def stop(model: ModelName, url: Url = DEFAULT_URL) -> None:
+    """Unload a model."""
+    from shunter_gateway.cli import removing
+
+    removing.unload(url, model)
+
+
+@app.command()
+def rm(models: ModelNames, url: Url = DEFAULT_URL, config: Config = None) -> None:
+    """Delete models that were pulled, created or copied."""
+    from shunter_gateway.cli import removing
+
+    removing.delete(url, config, models)
+
+
+@app.command()
+def init(
+    file: Annotated[Path | None, typer.Argument(help="Default: shunter.yaml, here.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
+) -> None:
+    """Write a config for this machine and the models on it."""
+    from shunter_gateway.cli import starting
+
+    starting.run(file, force=force)
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, typer.Argument(help=CONFIG_HELP)] = None,
+    models_dir: ModelsDir = None,
+) -> None:
+    """Check a config and its models, loading nothing."""
     from shunter_gateway.cli import checking, setup
 
     checking.run(setup.Setup(file, models_dir=models_dir))
 
 
 @app.command()
-def pull(model: Annotated[str, typer.Argument(help=_PULL_HELP)], config: _Config = None) -> None:
-    """Download and convert a model, so that `serve` offers it."""
-    from shunter_gateway.cli import pulling
+def doctor(url: Url = DEFAULT_URL, config: Config = None, as_json: AsJson = False) -> None:
+    """Say what is installed, what is wrong, and the fix."""
+    from shunter_gateway.cli import diagnosis
 
-    pulling.run(config, model)
+    diagnosis.run(url, config, as_json=as_json)
 
 
 @app.command()
-def engines() -> None:
-    """List the installed engines, with their options and capabilities."""
-    from shunter_gateway.cli import listing
+def engines(as_json: AsJson = False) -> None:
+    """List the engines, with their options and capabilities."""
+    from shunter_gateway.cli import installed
 
-    listing.print_engines()
+    installed.run(as_json=as_json)
+
+
+@app.command()
+def key(name: KeyName) -> None:
+    """Make an API key, and its entry for the config."""
+    from shunter_gateway.cli import keys
+
+    keys.run(name)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of shunter.yaml, for editors."""
+    from shunter_gateway.cli import schemas
+
+    print(schemas.text())
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    with exits.reported():
         app(prog_name="shunter")
-    except Exception as error:
-        from shunter import ShunterError
-        from shunter_gateway.config import ConfigError
-
-        if not isinstance(error, ConfigError | ShunterError | OSError):
-            raise
-        sys.exit(f"error: {error}")

@@ -2,10 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Callable
 
 import uvloop
 
 from shunter import Provider
+from shunter_gateway.cli.display import one_line
 from shunter_gateway.cli.setup import Setup
 from shunter_gateway.config import ConfigError, data_folder
 from shunter_gateway.hosting.loading import as_shunter_error
@@ -19,12 +21,17 @@ def run(setup: Setup) -> None:
     folder = setup.catalog.folder
     if not (setup.file or folder):
         raise ConfigError(f"There is no shunter.yaml here or in {data_folder()}.")
-    if problems := uvloop.run(_check(setup)):
-        raise ConfigError("\nerror: ".join(map(str, problems)))
+    if found := problems(setup, lambda line: print(one_line(line))):
+        raise ConfigError("\nerror: ".join(map(str, found)))
     print(f"{setup.file or (folder and folder.path)} is valid.")
 
 
-async def _check(setup: Setup) -> list[ConfigError]:
+def problems(setup: Setup, tell: Callable[[str], None]) -> list[ConfigError]:
+    """`tell` is given a line for each model that is in order."""
+    return uvloop.run(_check(setup, tell))
+
+
+async def _check(setup: Setup, tell: Callable[[str], None]) -> list[ConfigError]:
     problems = []
     subjects: list[Model | Wildcard] = [*setup.catalog.configured, *setup.catalog.wildcards]
     if folder := setup.catalog.folder:
@@ -43,7 +50,7 @@ async def _check(setup: Setup) -> list[ConfigError]:
             problems.append(entry.setting[key].error(as_shunter_error(error).message))
         else:
             because = f" (because {entry.reason})" if entry.reason else ""
-            print(f"{entry.name}: {entry.engine}{because}, {state}")
+            tell(f"{entry.name}: {entry.engine}{because}, {state}")
     return problems
 
 
@@ -51,7 +58,7 @@ async def _check_folder(setup: Setup, folder: ModelsFolder) -> list[ConfigError]
     logging.getLogger("shunter.models").disabled = True  # the same is printed here
     await folder.refresh()
     for note in folder.survey.notes:
-        print(f"warning: {note}", file=sys.stderr)
+        print(f"warning: {one_line(note)}", file=sys.stderr)
     problems = [ConfigError(message) for message in folder.survey.errors]
     try:
         setup.check_default()

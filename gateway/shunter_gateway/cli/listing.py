@@ -1,50 +1,72 @@
-"""`shunter engines`."""
+"""`shunter list`."""
 
 import logging
-import textwrap
-from typing import Any
+import time
+from datetime import datetime
+from pathlib import Path
 
-import msgspec
-
-from shunter_gateway import capabilities
-from shunter_gateway.hosting.loading import why_unavailable
-from shunter_gateway.plugins import Registry
-
-
-def print_engines() -> None:
-    logging.getLogger("shunter.plugins").setLevel(logging.ERROR)  # broken ones are listed below
-    registry = Registry()
-    for name, plugin in registry.plugins.items():
-        provider = plugin.provider
-        reason = why_unavailable(provider)
-        print(f"{name} ({plugin.package})")
-        _print_row("status", f"unavailable: {reason}" if reason else "available")
-        _print_row("options", _option_names(provider.Options))
-        _print_row(
-            "capabilities",
-            ", ".join(
-                sorted(
-                    capabilities.with_prompting(
-                        provider.capabilities, None, capabilities.PromptStyle()
-                    )
-                )
-            ),
-        )
-        print()
-    for name, reason in registry.broken.items():
-        print(name)
-        _print_row("status", f"unavailable: {reason}")
-        print()
+from shunter import ShunterError
+from shunter_gateway.cli import display
+from shunter_gateway.cli.client import Json, Server
+from shunter_gateway.config import ConfigError
+from shunter_gateway.config.quantities import in_units
 
 
-def _option_names(options: Any) -> str:
-    if isinstance(options, type) and issubclass(options, msgspec.Struct):
-        return ", ".join(options.__struct_encode_fields__)
-    return "any: the engine checks them"
+def run(url: str, file: Path | None, *, as_json: bool) -> None:
+    server = Server(url)
+    if server.is_absent():
+        display.note(f"No server is up at {server.url}. `shunter serve` would offer these.")
+        models = _unserved(file)
+    else:
+        models = _served(server)
+    if as_json:
+        display.print_json(models)
+        return
+    headings = ("NAME", "SIZE", "PARAMETERS", "QUANTIZATION", "CAPABILITIES", "MODIFIED")
+    display.print_table(headings, list(map(_row, models)))
+    if not models:
+        display.note("There are no models yet. Fetch one with `shunter pull MODEL`.")
 
 
-def _print_row(label: str, text: str) -> None:
-    start = f"  {label:<14}"
-    print(
-        textwrap.fill(text or "none", 100, initial_indent=start, subsequent_indent=" " * len(start))
-    )
+def names(url: str, file: str | None) -> list[str]:
+    """For the Tab key, which must neither complain nor offer what a shell would act on."""
+    logging.disable()
+    try:
+        server = Server(url, patience=1)
+        models = _unserved(Path(file) if file else None) if server.is_absent() else _served(server)
+    except (ShunterError, ConfigError, OSError):
+        return []
+    found = (model["name"] for model in models)
+    return [name for name in found if all(c.isalnum() or c in "_.:/@+-" for c in name)]
+
+
+def _served(server: Server) -> list[Json]:
+    return list(map(_model, server.get("/api/tags")["models"]))
+
+
+def _unserved(file: Path | None) -> list[Json]:
+    from shunter_gateway.cli import serverless  # slow, and of no use while a server is up
+
+    return list(map(_model, serverless.tags(file)["models"]))
+
+
+def _model(tag: Json) -> Json:
+    details = tag["details"]
+    return {
+        "name": tag["name"].removesuffix(":latest"),
+        "size": tag["size"] or None,
+        "family": details["family"] or None,
+        "parameters": details["parameter_size"] or None,
+        "quantization": details["quantization_level"] or None,
+        "capabilities": tag.get("capabilities", []),
+        "modified": tag["modified_at"] if tag["size"] else None,
+    }
+
+
+def _row(model: Json) -> list[object]:
+    size, date = model["size"], model["modified"]
+    return [
+        *(model["name"], size and in_units(size), model["parameters"], model["quantization"]),
+        ", ".join(model["capabilities"]),
+        date and f"{display.span(time.time() - datetime.fromisoformat(date).timestamp())} ago",
+    ]

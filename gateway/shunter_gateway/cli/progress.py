@@ -4,10 +4,10 @@ import contextlib
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from shunter import Progress
-from shunter_gateway.models.model import Report
+from shunter_gateway.cli.display import one_line
 
 _log = logging.getLogger("shunter.models")
 _SECONDS_BETWEEN_LINES = 3
@@ -30,7 +30,7 @@ class ProgressLog:
 
 
 @contextlib.contextmanager
-def progress_bars() -> Iterator[Report]:
+def progress_bars() -> Iterator[Callable[[str, Progress], None]]:
     if not sys.stderr.isatty():
         _log.setLevel(logging.INFO)
         yield ProgressLog()
@@ -41,12 +41,15 @@ def progress_bars() -> Iterator[Report]:
         progress.TextColumn("{task.description}", markup=False),
         *(progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()),
     )
-    with progress.Progress(*columns, console=console.Console(stderr=True)) as bars:
-        rows: dict[str, progress.TaskID] = {}
+    bars = progress.Progress(*columns, console=console.Console(stderr=True))
+    rows: dict[str, progress.TaskID] = {}
+    with contextlib.ExitStack() as shown:
 
         def show(_model: str, update: Progress) -> None:
+            if not rows:  # where there is nothing to fetch, the screen is left alone
+                shown.enter_context(bars)
             if update.step not in rows:
-                rows[update.step] = bars.add_task(update.step, total=update.total)
+                rows[update.step] = bars.add_task(one_line(update.step), total=update.total)
             bars.update(rows[update.step], completed=update.done, total=update.total)
 
         yield show

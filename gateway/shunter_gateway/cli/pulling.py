@@ -1,33 +1,31 @@
 """`shunter pull`."""
 
-from functools import partial
 from pathlib import Path
 
-import uvloop
-
+from shunter import Progress, ShunterError
+from shunter_gateway.cli.arguments import is_path
+from shunter_gateway.cli.client import Server
+from shunter_gateway.cli.display import one_line
 from shunter_gateway.cli.progress import progress_bars
-from shunter_gateway.cli.setup import Setup
-from shunter_gateway.models import management, names
-from shunter_gateway.models.catalog import Catalog
-from shunter_gateway.models.management.addresses import Address
-from shunter_gateway.models.model import Report
 
 
-def run(file: Path | None, argument: str) -> None:
-    with progress_bars() as report:
-        name = uvloop.run(_pull(Setup(file, report=report).catalog, argument, report))
-    print(f"{name} is ready. `shunter serve` offers it under that name.")
+def run(url: str | None, file: Path | None, argument: str) -> None:
+    server = Server(url) if url else None
+    if server and not (server.is_absent() or (server.is_local and is_path(argument))):
+        pull_on(server, argument)
+        print(f"{one_line(argument)} is ready on {server.url}.")
+        return
+    from shunter_gateway.cli import serverless
+
+    name = serverless.pull(file, argument)
+    print(f"{one_line(name)} is ready. `shunter serve` offers it under that name.")
 
 
-async def _pull(catalog: Catalog, argument: str, report: Report) -> str:
-    """Unlike a client, whoever runs this may name a file, a URL or any registry."""
-    name, config = names.from_argument(argument)
-    reference, tell = config.model or argument, partial(report, name)
-    try:
-        if await catalog.declared(argument) or Address.of(reference):
-            await management.pull(catalog, argument, tell, any_host=True)
-            return argument
-        await management.pull_reference(catalog, name, reference, Path.cwd(), tell)
-        return name
-    finally:
-        await catalog.close()
+def pull_on(server: Server, name: str) -> None:
+    with progress_bars() as report, server.stream("/api/pull", {"model": name}) as (_, lines):
+        for line in lines:
+            step, done, total = line["status"], line.get("completed", 0), line.get("total")
+            if step == "success":
+                return
+            report(name, Progress(step=step, done=done, total=total))
+    raise ShunterError(f"The server at {server.url} broke off the pull.")

@@ -1,0 +1,80 @@
+"""The arguments and flags that commands share."""
+
+import enum
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_URL = "http://127.0.0.1:11435"
+CONFIG_HELP = "The config file. Default: shunter.yaml, here or in the data folder."
+MODEL_HELP = "A hub id (org/repo or org/repo:Q4_K_M), a GGUF file, a folder or a configured name."
+PROMPT_HELP = "It follows what is piped in. With neither, a chat begins."
+_PULL_HELP = f"{MODEL_HELP} Also a name in Ollama's library, such as llama3.2."
+
+
+class LogLevel(enum.StrEnum):
+    debug = enum.auto()
+    info = enum.auto()
+    warning = enum.auto()
+    error = enum.auto()
+
+
+class LogFormat(enum.StrEnum):
+    text = enum.auto()
+    json = enum.auto()
+
+
+def _model_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """For shell completion."""
+    from shunter_gateway.cli import listing
+
+    names = listing.names(ctx.params.get("url") or DEFAULT_URL, ctx.params.get("config"))
+    return [name for name in names if name.startswith(incomplete)]
+
+
+def is_path(model: str) -> bool:
+    """Whether a MODEL means a file or a folder, with or without a `:tag`, be it there or not."""
+    forms = (os.path.expanduser(form) for form in (model, model.rpartition(":")[0]))  # noqa: PTH111
+    is_missing_file = model.lower().endswith(".gguf") and ":" not in model
+    return (
+        model.startswith(("/", "./", "../", "~"))
+        or is_missing_file
+        or any(map(os.path.exists, forms))
+    )
+
+
+def _not_blank(ctx: typer.Context, value: Any) -> Any:
+    given = [value] if isinstance(value, str) else value or []
+    if not (ctx.resilient_parsing or all(map(str.strip, given))):
+        raise typer.BadParameter("It is empty.")
+    return value
+
+
+def _model_argument(help: str) -> object:
+    return typer.Argument(
+        metavar="MODEL", help=help, callback=_not_blank, autocompletion=_model_names
+    )
+
+
+def _url_option(help: str) -> object:
+    return typer.Option("--url", metavar="URL", envvar="SHUNTER_URL", help=help)
+
+
+Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help=CONFIG_HELP)]
+ModelsDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A folder of GGUF and YAML files, in place of `models_dir`."),
+]
+Url = Annotated[str, _url_option("The server. Its key is read from SHUNTER_API_KEY.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+PullUrl = Annotated[
+    str | None, _url_option("A server that is to pull it, in place of this machine.")
+]
+ModelName = Annotated[str, _model_argument("A model's name.")]
+ModelNames = Annotated[list[str], _model_argument("Models' names.")]
+PulledModel = Annotated[str, _model_argument(_PULL_HELP)]
+KeyName = Annotated[
+    str, typer.Argument(metavar="NAME", callback=_not_blank, help="Whose it is, for the log.")
+]

@@ -1,0 +1,152 @@
+"""Speaking to a running server. Every failure becomes a `ShunterError` that gives the fix."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import re
+from collections.abc import Container, Iterator
+from typing import Any
+
+import httpx
+
+from shunter import NotFound, ShunterError
+from shunter_gateway.cli.arguments import DEFAULT_URL
+
+Json = dict[str, Any]
+_KEY = "SHUNTER_API_KEY"
+_CONNECT_SECONDS = 5
+
+
+class NoServer(ShunterError):
+    """Nothing listens at the URL."""
+
+
+class Server:
+    def __init__(self, url: str, key: str | None = None, *, patience: float | None = 60) -> None:
+        address = _address(url)
+        self.url = str(address).rstrip("/")
+        self.is_local = _is_loopback(address.host)
+        self._key = (key or os.environ.get(_KEY, "")).strip()
+        if not re.fullmatch("[!-~]*", self._key):  # the library's complaint would quote it
+            raise ShunterError(f"{_KEY} holds a space, or a character that is not ASCII.")
+        self._patience = patience
+        try:
+            self._http = httpx.Client(
+                base_url=address,
+                headers={"authorization": f"Bearer {self._key}"} if self._key else {},
+                # Given a transport, httpx takes no proxy from the environment.
+                transport=httpx.HTTPTransport() if self.is_local else None,
+            )
+        except (ImportError, ValueError, httpx.InvalidURL):
+            raise ShunterError("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is no HTTP proxy.") from None
+
+    def is_absent(self) -> bool:
+        """Whether this machine has no server. One elsewhere that is down is an error."""
+        try:
+            self.get("/health")
+        except NoServer:
+            if not self.is_local:
+                raise
+            return True
+        return False
+
+    def get(self, path: str, *, accepted: Container[int] = ()) -> Json:
+        """`accepted` are further statuses whose body is an answer."""
+        with self._open("GET", path, None, self._patience, accepted) as response:
+            return self._decode(response.read())
+
+    def send(self, method: str, path: str, body: Json) -> httpx.Response:
+        """It waits for as long as the server works, since a model may have to load."""
+        with self._open(method, path, body, None) as response:
+            response.read()
+            return response
+
+    @contextlib.contextmanager
+    def stream(self, path: str, body: Json) -> Iterator[tuple[httpx.Headers, Iterator[Json]]]:
+        """The lines of one of the Ollama API's streams. Leaving the block cancels the work."""
+        with self._open("POST", path, body, None) as response:
+            yield response.headers, self._lines(response)
+
+    def _lines(self, response: httpx.Response) -> Iterator[Json]:
+        rest = b""
+        for chunk in response.iter_bytes():  # `iter_lines` would also split at U+2028 in a reply
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in map(self._decode, lines):
+                if "error" in line:
+                    raise ShunterError(str(line["error"]))
+                yield line
+
+    @contextlib.contextmanager
+    def _open(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        seconds: float | None,
+        accepted: Container[int] = (),
+    ) -> Iterator[httpx.Response]:
+        content = None if body is None else json.dumps(body).encode()
+        timeout = httpx.Timeout(seconds, connect=min(_CONNECT_SECONDS, seconds or _CONNECT_SECONDS))
+        try:
+            with self._http.stream(method, path, content=content, timeout=timeout) as response:
+                if not (response.is_success or response.status_code in accepted):
+                    raise self._refusal(response)
+                yield response
+        except httpx.ConnectError as error:
+            if "SSL" in str(error):
+                fix = "If its certificate is your own, set SSL_CERT_FILE to that of the authority."
+                raise ShunterError(f"No TLS connection to {self.url}: {error}. {fix}") from None
+            fix = "Start one with `shunter serve`, or name another with --url or SHUNTER_URL."
+            raise NoServer(f"No server answers at {self.url}. {fix}") from None
+        except httpx.TimeoutException:
+            raise ShunterError(f"The server at {self.url} did not answer in time.") from None
+        except httpx.HTTPError as error:
+            raise ShunterError(f"The connection to {self.url} broke: {error}") from None
+
+    def _refusal(self, response: httpx.Response) -> ShunterError:
+        status = response.status_code
+        if status == 401:
+            problem = f"does not know the key in {_KEY}" if self._key else "needs a key"
+            return ShunterError(
+                f"The server at {self.url} {problem}. Set {_KEY} to one of its `keys:`; "
+                "`shunter key NAME` makes one."
+            )
+        try:
+            error = json.loads(response.read())["error"]
+            message = str(error["message"] if isinstance(error, dict) else error)
+        except (ValueError, LookupError, TypeError):
+            return self._stranger(f"HTTP {status}")
+        if status == 403 and "manage" in message:
+            message += f" Set {_KEY} to a key that has `manage: true` in the server's `keys:`."
+        return NotFound(message) if status == 404 else ShunterError(message)
+
+    def _decode(self, data: bytes) -> Json:
+        with contextlib.suppress(ValueError):
+            if isinstance(value := json.loads(data), dict):
+                return value
+        raise self._stranger("something that is no JSON object")
+
+    def _stranger(self, answer: str) -> ShunterError:
+        return ShunterError(f"{self.url} answered with {answer}. Is that Shunter's address?")
+
+
+def _address(url: str) -> httpx.URL:
+    """No error quotes the URL, which may hold a password."""
+    url = url.strip() or DEFAULT_URL
+    with contextlib.suppress(httpx.InvalidURL, UnicodeError):
+        url = url if "://" in url else f"http://{url}"
+        address = httpx.URL(url.rstrip("/").removesuffix("/v1"))  # as OpenAI's clients take it
+        is_bare = not (address.query or address.fragment or "@" in url)
+        is_http = address.scheme in ("http", "https") and 0 < (address.port or 80) < 2**16
+        if is_bare and is_http and address.host.encode("idna"):
+            return address
+    raise ShunterError(f"The server's URL must look like {DEFAULT_URL}. A key goes in {_KEY}.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified

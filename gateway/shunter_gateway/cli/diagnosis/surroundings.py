@@ -1,0 +1,75 @@
+"""What `shunter serve` would meet: the config, the data folder and the port."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from shunter import ShunterError
+from shunter_gateway.cli import checking
+from shunter_gateway.cli.client import Server
+from shunter_gateway.cli.diagnosis.findings import Finding
+from shunter_gateway.cli.setup import Setup
+from shunter_gateway.config import ConfigError, data_folder, find_config
+from shunter_gateway.config.quantities import in_units
+
+_LITTLE_SPACE = 10 * 2**30  # one mid-sized model, and its conversion
+
+
+def of_config(file: Path | None) -> Iterator[Finding]:
+    if not (file := file or find_config()):
+        yield Finding(
+            "config",
+            "absent",
+            "There is none, and `serve` needs none.",
+            "To write one: shunter init",
+        )
+        return
+    try:
+        problems = checking.problems(Setup(file), lambda line: None)
+    except (ConfigError, ShunterError) as error:
+        problems = [ConfigError(error)]
+    for problem in problems:
+        yield Finding("config", "fault", str(problem), "Mend that, then run `shunter check`.")
+    if not problems:
+        yield Finding("config", "ok", f"{file} is valid.")
+
+
+def of_data_folder() -> Finding:
+    folder, elsewhere = data_folder(), "point SHUNTER_HOME at another folder."
+    nearest = next(filter(os.path.lexists, (folder, *folder.parents)))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):  # noqa: PTH112
+        problem = f"{nearest} is no folder that you may write to."
+        return Finding("data folder", "fault", problem, f"Change that, or {elsewhere}")
+    free = shutil.disk_usage(nearest).free
+    detail = f"{folder}, with {in_units(free)} free"
+    if free < _LITTLE_SPACE:
+        return Finding("data folder", "warning", detail, f"Use `shunter rm`, or {elsewhere}")
+    return Finding("data folder", "ok", detail)
+
+
+def of_server(url: str) -> Finding:
+    try:
+        server = Server(url, patience=10)
+        if server.is_absent():
+            return Finding(
+                "server", "absent", f"None is up at {server.url}.", "To start one: shunter serve"
+            )
+    except ShunterError as error:
+        fix = "If another program has the port, use `shunter serve --port`, and set SHUNTER_URL."
+        return Finding("server", "fault", error.message, fix)
+    try:
+        count = len(server.get("/v1/models").get("data", ()))
+        waiting = server.get("/ready", accepted=[503]).get("models")
+    except ShunterError as error:
+        return Finding("server", "fault", error.message)
+    if waiting:
+        detail = "; ".join(f"{name}: {reason}" for name, reason in waiting.items())
+        is_loading = set(waiting.values()) == {"loading"}
+        return Finding(
+            "server",
+            "warning" if is_loading else "fault",
+            f"It is not ready. {detail}",
+            "See the server's log.",
+        )
+    return Finding("server", "ok", f"It is up at {server.url}, with {count} model(s).")

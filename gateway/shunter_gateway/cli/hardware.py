@@ -1,0 +1,23 @@
+"""This machine, in words."""
+
+import os
+import platform
+
+import psutil
+
+from shunter_gateway.config.quantities import in_units
+from shunter_gateway.pool.machine import gpu_memory, machine_memory
+
+
+def summary() -> str:
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    memory, on_gpus = machine_memory(), gpu_memory()
+    parts = [
+        f"{platform.system()} {platform.machine()}",
+        f"{cores} {'core' if cores == 1 else 'cores'}",
+        memory and f"{in_units(memory)} of memory",
+        f"{in_units(on_gpus)} of GPU memory" if on_gpus else "no GPU with memory of its own",
+    ]
+    return ", ".join(part for part in parts if part)

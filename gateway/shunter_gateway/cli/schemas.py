@@ -1,0 +1,12 @@
+"""`shunter schema`."""
+
+import json
+
+from shunter_gateway.config.json_schema import json_schema
+from shunter_gateway.plugins import Registry
+
+
+def text(registry: Registry | None = None) -> str:
+    plugins = (registry or Registry()).plugins
+    options = {name: plugin.provider.Options for name, plugin in plugins.items()}
+    return json.dumps(json_schema(options), indent=2)

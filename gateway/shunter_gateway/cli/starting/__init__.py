@@ -1,0 +1,82 @@
+"""`shunter init`."""
+
+import os
+import shlex
+from pathlib import Path
+
+from shunter_gateway.cli import hardware, schemas
+from shunter_gateway.cli.display import one_line
+from shunter_gateway.cli.serving import STARTER_MODEL
+from shunter_gateway.cli.starting import entries, search
+from shunter_gateway.cli.starting.entries import Entry
+from shunter_gateway.cli.yaml_text import commented
+from shunter_gateway.config import ConfigError
+from shunter_gateway.hosting.loading import why_unavailable
+from shunter_gateway.models.store import OllamaStore
+from shunter_gateway.plugins import Registry
+from shunter_gateway.pool.machine import gpu_memory, machine_memory
+
+_USUAL_NAME = Path("shunter.yaml")
+_SCHEMA_NAME = "shunter.schema.json"
+_TEMPLATE = """\
+# yaml-language-server: $schema={schema}
+# Shunter's config. `shunter check` checks it, and `shunter serve` serves it.
+{machine}
+
+models:
+{models}
+
+  # A model may also have, among others:
+  #   context: 8192                 # tokens that one request may use
+  #   aliases: [gpt-4o-mini]        # more names, for clients with fixed ones
+  #   preload: true                 # load at start, and keep loaded
+  #   defaults: {{temperature: 0.2}}  # for requests that give none
+  #   options: {{threads: 4}}         # the engine's own: see `shunter engines`
+
+# The budget for loaded models. Idle ones are unloaded to keep within it.
+# memory: {budget}GiB
+
+# To listen beyond this machine, add `keys:`. `shunter key NAME` makes one.
+"""
+
+
+def run(given: Path | None, *, force: bool) -> None:
+    file = given or _USUAL_NAME
+    rivals = [file] if given else [file, file.with_suffix(".yml")]
+    if not force and (present := next(filter(os.path.lexists, rivals), None)):
+        raise ConfigError(f"{present} exists. To write a new config anyway, pass --force.")
+    if not file.parent.is_dir():
+        raise ConfigError(f"There is no folder {file.parent}.")
+    registry = Registry()
+    found = _entries(registry, Path(os.path.normpath(file.absolute().parent)))
+    text = _TEMPLATE.format(
+        schema=_SCHEMA_NAME,
+        machine=commented(f"Written for {hardware.summary()}."),
+        models="\n\n".join("\n".join(f"  {line}" for line in entry.lines()) for entry in found),
+        budget=max(1, round((machine_memory() or 0) * 0.75 / 2**30)),
+    )
+    with file.open("w" if force else "x", encoding="utf-8") as config:
+        config.write(text)
+    file.with_name(_SCHEMA_NAME).write_text(schemas.text(registry) + "\n")
+    for entry in found:
+        print(one_line(f"{entry.name}{'' if entry.works else ' (left out)'}: {entry.remark}"))
+    command = shlex.join(["shunter", "serve", *(["--config", str(file)] if given else [])])
+    print(one_line(f"Wrote {file}, and {_SCHEMA_NAME} for editors. Next: {command}"))
+
+
+def _entries(registry: Registry, base: Path) -> list[Entry]:
+    engine = registry.get("llamacpp", base).provider
+    room = (machine_memory() or 0) + (gpu_memory() or 0)
+    found = entries.of_files(search.gguf_files(Path.cwd()), base, engine, room)
+    store = OllamaStore.find(unasked=True)
+    if store and any(store.glob("manifests/*/*/*/*")):
+        remark = (
+            "Every model of a running Ollama. To serve them without it, from where they lie, "
+            f"set OLLAMA_MODELS={store} for `shunter serve`."
+        )
+        found.append(Entry("ollama", {"engine": "ollama", "model": "*"}, remark, chats=True))
+    if not any(entry.chats for entry in found):
+        problem = why_unavailable(engine)
+        remark = problem or "A small model to start with, fetched on first use (3.4 GB)."
+        found.insert(0, Entry("assistant", {"model": STARTER_MODEL}, remark, works=not problem))
+    return found

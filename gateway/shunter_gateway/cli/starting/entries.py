@@ -1,0 +1,70 @@
+"""The lines under `models:`. What would not pass `shunter check` is written as a comment."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvloop
+
+from shunter import ModelInfo, ModelSpec, Provider, ShunterError
+from shunter_gateway.cli.yaml_text import commented, quoted
+from shunter_gateway.config import data_folder
+from shunter_gateway.config.quantities import in_units
+from shunter_gateway.hosting.loading import require_available
+from shunter_gateway.models import names
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    settings: dict[str, str]
+    remark: str
+    works: bool = True
+    chats: bool = False
+
+    def lines(self) -> list[str]:
+        settings = (f"  {key}: {quoted(value)}" for key, value in self.settings.items())
+        own = [f"{quoted(self.name)}:", *settings]
+        return [commented(self.remark), *(own if self.works else map(commented, own))]
+
+
+def of_files(files: Sequence[Path], base: Path, engine: Provider, room: int | None) -> list[Entry]:
+    """`room` is the memory that there is. Those that chat come first: the first is the default."""
+    taken = {"ollama", "assistant"}
+    entries = [_of_file(file, _new_name(file, taken), base, engine, room) for file in files]
+    return sorted(entries, key=lambda entry: (not entry.works, not entry.chats))
+
+
+def _of_file(file: Path, name: str, base: Path, engine: Provider, room: int | None) -> Entry:
+    settings = {"model": f"./{file.relative_to(base)}" if file.is_relative_to(base) else str(file)}
+    try:
+        settings["model"].encode()
+        info = _describe(file, base, engine)
+    except UnicodeEncodeError:
+        return Entry(name, settings, "Its path is not UTF-8. Rename it.", works=False)
+    except (ShunterError, OSError) as error:
+        return Entry(name, settings, str(error), works=False)
+    facts = [info.family, info.quantization, in_units(sum(f.stat().st_size for f in info.files))]
+    remark = ", ".join(filter(None, [*facts, None if info.generates else "embeds or reranks"]))
+    if room and info.memory and info.memory > room:
+        remark += f". It needs {in_units(info.memory)}, which is more than this machine has."
+        return Entry(name, settings, remark, works=False)
+    return Entry(name, settings, remark, chats=info.generates)
+
+
+def _describe(file: Path, base: Path, engine: Provider) -> ModelInfo:
+    require_available(engine)
+    folder = data_folder() / "models"  # nothing is written there
+    spec = ModelSpec(model=str(file), options=engine.Options(), config_dir=base, folder=folder)
+    return uvloop.run(engine.describe(spec))
+
+
+def _new_name(file: Path, taken: set[str]) -> str:
+    """One that can be typed into a shell as it is."""
+    stem = re.sub(r"[^\w.]+", "-", names.of_file(file).casefold())[:100].strip("-.") or "model"
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    name = next(name for name in itertools.chain([stem], numbered) if name not in taken)
+    taken.add(name)
+    return name

@@ -1,0 +1,22 @@
+"""Writing text into a config, so that it is read back as it was."""
+
+import math
+import re
+
+import yaml
+
+_VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*(:-[^}]*)?\}", re.ASCII)
+_PLAIN = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
+
+
+def quoted(text: str) -> str:
+    """On one line, and in quotes only where it needs them."""
+    if _PLAIN.fullmatch(text) and yaml.safe_load(text) == text:
+        return text
+    literal = _VARIABLE.sub(r"$\g<0>", text)
+    return yaml.safe_dump(literal, default_style='"', allow_unicode=True, width=math.inf).strip()
+
+
+def commented(text: str) -> str:
+    """On one line: YAML knows more line breaks than "\\n", and refuses control characters."""
+    return "# " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

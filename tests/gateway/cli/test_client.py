@@ -1,0 +1,41 @@
+import pytest
+
+from shunter import ShunterError
+from shunter_gateway.cli.client import Server
+from tests.support.hub import Hub
+
+
+@pytest.mark.parametrize("form", ["{}/", "{}/v1", " {} "])
+def test_the_forms_in_which_people_give_a_url(talkers, form):
+    assert Server(form.format(talkers.url)).url == talkers.url
+    assert not Server(form.format(talkers.url.removeprefix("http://"))).is_absent()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://me:secret@localhost:1",
+        "ftp://localhost",
+        "localhost:secret",
+        "http://",
+        "[::1:99999",
+        "localhost:99999",
+        "http://localhost:1?key=secret",
+        "http://a..b",
+    ],
+)
+def test_a_wrong_url_is_refused_and_not_quoted(url):
+    with pytest.raises(ShunterError, match="must look like") as raised:
+        Server(url)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_key_that_no_header_can_hold_is_not_quoted(monkeypatch):
+    monkeypatch.setenv("SHUNTER_API_KEY", "sec\nret")
+    with pytest.raises(ShunterError, match=r"^SHUNTER_API_KEY holds a space"):
+        Server("localhost:1")
+
+
+def test_another_program_on_the_port_is_not_taken_for_no_server():
+    with Hub() as other, pytest.raises(ShunterError, match="Is that Shunter's address"):
+        Server(other.url).is_absent()
