@@ -112,6 +112,14 @@ def list_models(url: Url = DEFAULT_URL, config: Config = None, as_json: AsJson =
 
 
 @app.command()
+def ps(url: Url = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """List the loaded models, with their memory and requests."""
+    from shunter_gateway.cli import running
+
+    running.run(url, as_json=as_json)
+
+
+@app.command()
 def stop(model: ModelName, url: Url = DEFAULT_URL) -> None:
     """Unload a model."""
     from shunter_gateway.cli import removing

@@ -117,8 +117,8 @@ class Server:
             message = str(error["message"] if isinstance(error, dict) else error)
         except (ValueError, LookupError, TypeError):
             return self._stranger(f"HTTP {status}")
-        if status == 403 and "manage" in message:
-            message += f" Set {_KEY} to a key that has `manage: true` in the server's `keys:`."
+        if status == 403 and "`manage" in message:
+            message += f" Set {_KEY} to a key whose entry under `keys:` has it."
         return NotFound(message) if status == 404 else ShunterError(message)
 
     def _decode(self, data: bytes) -> Json:
@@ -128,7 +128,10 @@ class Server:
         raise self._stranger("something that is no JSON object")
 
     def _stranger(self, answer: str) -> ShunterError:
-        return ShunterError(f"{self.url} answered with {answer}. Is that Shunter's address?")
+        return ShunterError(
+            f"{self.url} answered with {answer}. If another program has that port, give Shunter "
+            "another with `shunter serve --port`, and set SHUNTER_URL."
+        )
 
 
 def _address(url: str) -> httpx.URL:

@@ -13,11 +13,11 @@ def summary() -> str:
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    memory, on_gpus = machine_memory(), gpu_memory()
+    on_gpus = gpu_memory()
     parts = [
         f"{platform.system()} {platform.machine()}",
         f"{cores} {'core' if cores == 1 else 'cores'}",
-        memory and f"{in_units(memory)} of memory",
+        f"{in_units(machine_memory())} of memory",
         f"{in_units(on_gpus)} of GPU memory" if on_gpus else "no GPU with memory of its own",
     ]
-    return ", ".join(part for part in parts if part)
+    return ", ".join(parts)

@@ -35,19 +35,19 @@ def delete(url: str, file: Path | None, names: Sequence[str]) -> None:
 def unload(url: str, name: str) -> None:
     """The server accepts the request whatever comes of it, so the outcome is looked up."""
     server = Server(url)
-    before = _loaded(server)
+    was_loaded = _loaded(server)
     headers = server.send("POST", "/api/generate", {"model": name, "keep_alive": 0}).headers
-    name = unquote(headers.get("x-shunter-model", name)).removesuffix(":latest")
+    name = unquote(headers.get("x-shunter-model", name))
     if "keep_alive" in headers.get("x-shunter-ignored", ""):
         raise ShunterError(f"{name} stays loaded, because it has `preload: true` in the config.")
-    after = _loaded(server)
-    if name in after:
+    if name in _loaded(server):
         print(f"{one_line(name)} is busy. It will be unloaded once its requests have ended.")
-    elif before - after:
+    elif name in was_loaded:
         print(f"Unloaded {one_line(name)}.")
     else:
         print(f"{one_line(name)} is not loaded.")
 
 
 def _loaded(server: Server) -> set[str]:
-    return {model["name"].removesuffix(":latest") for model in server.get("/api/ps")["models"]}
+    models = server.get("/shunter/status")["models"]
+    return {model["name"] for model in models if model["state"] not in ("unloaded", "failing")}

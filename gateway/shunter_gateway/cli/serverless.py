@@ -17,7 +17,7 @@ from shunter_gateway.models import management, names
 from shunter_gateway.models.cards import card_of
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.management.addresses import Address
-from shunter_gateway.models.model import Report
+from shunter_gateway.pool.pool import Report
 from shunter_protocols import ollama
 
 
@@ -51,24 +51,22 @@ def pull(file: Path | None, argument: str) -> str:
         return uvloop.run(fetch(report))
 
 
-def prepare(file: Path | None, argument: str) -> str:
-    """Download or convert a model on offer, or a file. Returns what `serve` takes for it."""
+def prepare(file: Path | None, argument: str) -> None:
+    """Download or convert a model on offer, or a file."""
 
-    async def fetch(report: Report) -> str:
+    async def fetch(report: Report) -> None:
         async with _opened(file, report) as setup:
             try:
                 model = await setup.catalog.find(argument)
-                served = model.entry.name
             except NotFound:
                 if not is_path(argument):
                     raise
-                model, served = await setup.model(argument), argument
+                model = await setup.model(argument)
             model.entry.host.require_available()
             await model.fetch(partial(report, model.entry.name))
-            return served
 
     with progress_bars() as report:
-        return uvloop.run(fetch(report))
+        uvloop.run(fetch(report))
 
 
 @contextlib.asynccontextmanager

@@ -23,9 +23,16 @@ def hub(tmp_path):
 def test_help_loads_no_engine_library_and_no_server(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "shunter_gateway"]
     result = run_shunter(tmp_path, "--help", command=command)
-    assert {"serve", "check", "pull", "engines"} <= set(result.stdout.split())
+    assert {"serve", "run", "check", "pull", "engines", "doctor"} <= set(result.stdout.split())
     assert "typer" in result.stderr
-    assert not re.search("llama_cpp|numpy|shunter_engines|uvicorn|httpx", result.stderr)
+    slow = "llama_cpp|numpy|shunter_engines|uvicorn|httpx|rich|msgspec|yaml|asyncio|psutil"
+    assert not re.search(rf"\| +({slow})$", result.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("arguments", [["lsit"], ["rm"], ["run", " "], ["list", "--jsno"]])
+def test_a_wrong_command_line_exits_with_2(shell, arguments):
+    result = shell(*arguments)
+    assert (result.returncode, result.stdout, "Usage: shunter" in result.stderr) == (2, "", True)
 
 
 def test_with_nothing_to_offer_serve_fetches_the_starter_and_its_curl_line_works(tmp_path, hub):

@@ -33,7 +33,7 @@ def test_each_fault_comes_with_its_fix(shell):
         result = shell("doctor", env=env)
     lines = result.stdout.splitlines()
     faults = [(a, b) for a, b in pairwise(lines) if a.startswith("fault")]
-    causes = ["'extinct'", "Killed", "shunter.yaml:2", "home is no folder", "Shunter's address"]
+    causes = ["'extinct'", "Killed", "shunter.yaml:2", "home is no folder", "HTTP 404"]
     assert result.returncode == 1
     for cause, (fault, fix) in zip(causes, faults, strict=True):
         assert (cause in fault, "->" in fix) == (True, True)

@@ -83,3 +83,15 @@ def test_bash_completes_commands_flags_and_models(served):
     """
     output = subprocess.check_output(["bash", "-c", script], cwd=served.folder, env=served.env)
     assert output.decode().splitlines() == ["doctor", "--json", "talker idle busy kept"]
+
+
+def test_ps_shows_what_is_loaded_and_at_work(served, talkers):
+    with stalled(talkers, "talker"):
+        result = served("ps")
+        status = json.loads(served.ok("ps", "--json"))
+    assert re.search(r"\ntalker +\S+:Talker +ready +- +- +1 +0 +evicted\n", result.stdout)
+    assert re.search(r"\nkept .* 0 +0 +preloaded\n", result.stdout)
+    assert "größe" not in result.stdout
+    assert re.match(r"Memory: .* of a budget of [\d.]+ GiB", result.stderr)
+    assert {model["name"]: model["running"] for model in status["models"]}["talker"] == 1
+    assert status["budget"]["ram"] > status["used"]["ram"]

@@ -117,15 +117,17 @@ def test_a_model_that_the_server_lacks_is_pulled_only_on_a_yes(served, talkers):
     assert delete(talkers, "one").is_success
 
 
-def test_its_own_server_ends_even_if_the_chat_is_killed(shell):
+def test_its_own_server_needs_no_key_preloads_nothing_and_ends_if_the_chat_is_killed(shell):
     config = {"models": {"talker": {"engine": TALKER, "aliases": ["gpt-*"]}}}
+    config["keys"] = [{"name": "team", "sha256": "0" * 64}]
+    config["models"]["other"] = {"engine": TALKER, "preload": True}
     (shell.folder / "mine.yaml").write_text(yaml.safe_dump(config))
     with terminal(shell, "run", "gpt-4", "--config", "mine.yaml") as chat:
         worker = int(chat.say("stall", r"Stalling in (\d+)\.")[1])
         chat.type(CTRL_C)
         assert turns(chat, "still there?")[-1] == "user:still there?"
         processes = descendants(chat)
-        assert worker in processes
+        assert processes[1:] == [worker]
         chat.process.send_signal(signal.SIGKILL)
         wait_until(lambda: not any(map(is_running, processes)))
 

@@ -19,7 +19,7 @@ def run(
         raise ShunterError("There is nothing to answer. Give a prompt, or pipe one in.")
     if not question:
         keyboard.enable_editing()  # before stdin is first read, which fixes its encoding
-    with server_with(model, Server(url), file) as (server, model):
+    with server_with(model, Server(url), file) as server:
         conversation = Conversation(server, model, system=system, verbose=verbose)
         if question:
             conversation.say(question)

@@ -11,17 +11,16 @@ from shunter_gateway.cli.arguments import is_path
 from shunter_gateway.cli.chat import own_server
 from shunter_gateway.cli.client import Server
 from shunter_gateway.cli.display import inert
+from shunter_gateway.cli.pulling import pull_on
 
 
 @contextlib.contextmanager
-def server_with(model: str, server: Server, file: Path | None) -> Iterator[tuple[Server, str]]:
-    """Also gives the name by which that server knows the model."""
+def server_with(model: str, server: Server, file: Path | None) -> Iterator[Server]:
     if not server.is_absent() and _supplies(server, model):
-        yield server, model
+        yield server
         return
-    model = _prepared(model, file)
-    with own_server.started(model, file) as own:
-        yield own, model
+    with own_server.started(model, file, meanwhile=lambda: _fetch(model, file)) as own:
+        yield own
 
 
 def _supplies(server: Server, model: str) -> bool:
@@ -32,24 +31,22 @@ def _supplies(server: Server, model: str) -> bool:
             if server.is_local:
                 return False
             raise NotFound(f"{missing} {server.url} cannot read this machine's files.") from None
-        from shunter_gateway.cli.pulling import pull_on
-
         _ask_to_pull(missing, model, "--url", server.url)
         pull_on(server, model)
     return True
 
 
-def _prepared(model: str, file: Path | None) -> str:
+def _fetch(model: str, file: Path | None) -> None:
     from shunter_gateway.cli import serverless  # slow, and of no use while a server is up
 
     try:
-        return serverless.prepare(file, model)
+        serverless.prepare(file, model)
     except NotFound as missing:
         if is_path(model):
             raise
         if "/" not in model:  # it may be a slip that happens to name gigabytes in Ollama's library
             _ask_to_pull(missing, model)
-    return serverless.pull(file, model)
+        serverless.pull(file, model)
 
 
 def _ask_to_pull(missing: NotFound, model: str, *flags: str) -> None:

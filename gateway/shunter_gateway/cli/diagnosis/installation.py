@@ -34,9 +34,8 @@ def _of_engine(engine: installed.Installed) -> Finding:
     subject = f"engine {engine.name}"
     if not engine.package:
         return Finding(subject, "fault", engine.reason or "", "Upgrade or uninstall that package.")
-    if engine.reason:  # by the contract, it is the problem and then the fix
-        problem, _, fix = engine.reason.partition(". ")
-        return Finding(subject, "absent", f"{problem.rstrip('.')}.", fix or None)
+    if engine.reason:
+        return Finding.split(subject, "absent", engine.reason)
     return Finding(subject, "ok", f"from {engine.package}")
 
 

@@ -55,17 +55,14 @@ def of_server(url: str) -> Finding:
             return Finding(
                 "server", "absent", f"None is up at {server.url}.", "To start one: shunter serve"
             )
-    except ShunterError as error:
-        fix = "If another program has the port, use `shunter serve --port`, and set SHUNTER_URL."
-        return Finding("server", "fault", error.message, fix)
-    try:
         count = len(server.get("/v1/models").get("data", ()))
-        waiting = server.get("/ready", accepted=[503]).get("models")
+        readiness = server.get("/ready", accepted=[503])
     except ShunterError as error:
-        return Finding("server", "fault", error.message)
-    if waiting:
+        return Finding.split("server", "fault", error.message)
+    if readiness.get("status") == "unready":
+        waiting = readiness.get("models", {})  # only for a key with `see_all`
         detail = "; ".join(f"{name}: {reason}" for name, reason in waiting.items())
-        is_loading = set(waiting.values()) == {"loading"}
+        is_loading = set(waiting.values()) <= {"loading"}
         return Finding(
             "server",
             "warning" if is_loading else "fault",

@@ -14,7 +14,7 @@ from shunter_gateway.config import ConfigError
 from shunter_gateway.hosting.loading import why_unavailable
 from shunter_gateway.models.store import OllamaStore
 from shunter_gateway.plugins import Registry
-from shunter_gateway.pool.machine import gpu_memory, machine_memory
+from shunter_gateway.pool.machine import budget
 
 _USUAL_NAME = Path("shunter.yaml")
 _SCHEMA_NAME = "shunter.schema.json"
@@ -53,7 +53,7 @@ def run(given: Path | None, *, force: bool) -> None:
         schema=_SCHEMA_NAME,
         machine=commented(f"Written for {hardware.summary()}."),
         models="\n\n".join("\n".join(f"  {line}" for line in entry.lines()) for entry in found),
-        budget=max(1, round((machine_memory() or 0) * 0.75 / 2**30)),
+        budget=max(1, budget().ram // 2**30),
     )
     with file.open("w" if force else "x", encoding="utf-8") as config:
         config.write(text)
@@ -66,8 +66,7 @@ def run(given: Path | None, *, force: bool) -> None:
 
 def _entries(registry: Registry, base: Path) -> list[Entry]:
     engine = registry.get("llamacpp", base).provider
-    room = (machine_memory() or 0) + (gpu_memory() or 0)
-    found = entries.of_files(search.gguf_files(Path.cwd()), base, engine, room)
+    found = entries.of_files(search.gguf_files(Path.cwd()), base, engine, budget())
     store = OllamaStore.find(unasked=True)
     if store and any(store.glob("manifests/*/*/*/*")):
         remark = (

@@ -14,6 +14,7 @@ from shunter_gateway.config import data_folder
 from shunter_gateway.config.quantities import in_units
 from shunter_gateway.hosting.loading import require_available
 from shunter_gateway.models import names
+from shunter_gateway.pool.policy import Memory
 
 
 @dataclass(frozen=True)
@@ -30,34 +31,41 @@ class Entry:
         return [commented(self.remark), *(own if self.works else map(commented, own))]
 
 
-def of_files(files: Sequence[Path], base: Path, engine: Provider, room: int | None) -> list[Entry]:
-    """`room` is the memory that there is. Those that chat come first: the first is the default."""
+def of_files(files: Sequence[Path], base: Path, engine: Provider, room: Memory) -> list[Entry]:
+    """Those that chat come first: the first is the default."""
     taken = {"ollama", "assistant"}
     entries = [_of_file(file, _new_name(file, taken), base, engine, room) for file in files]
     return sorted(entries, key=lambda entry: (not entry.works, not entry.chats))
 
 
-def _of_file(file: Path, name: str, base: Path, engine: Provider, room: int | None) -> Entry:
+def _of_file(file: Path, name: str, base: Path, engine: Provider, room: Memory) -> Entry:
     settings = {"model": f"./{file.relative_to(base)}" if file.is_relative_to(base) else str(file)}
     try:
         settings["model"].encode()
-        info = _describe(file, base, engine)
+        info = _describe(file, base, engine, room)
     except UnicodeEncodeError:
         return Entry(name, settings, "Its path is not UTF-8. Rename it.", works=False)
     except (ShunterError, OSError) as error:
         return Entry(name, settings, str(error), works=False)
     facts = [info.family, info.quantization, in_units(sum(f.stat().st_size for f in info.files))]
     remark = ", ".join(filter(None, [*facts, None if info.generates else "embeds or reranks"]))
-    if room and info.memory and info.memory > room:
-        remark += f". It needs {in_units(info.memory)}, which is more than this machine has."
+    if info.memory and info.memory > sum(room):
+        remark += f". It needs {in_units(info.memory)}, which is more than the budget."
         return Entry(name, settings, remark, works=False)
     return Entry(name, settings, remark, chats=info.generates)
 
 
-def _describe(file: Path, base: Path, engine: Provider) -> ModelInfo:
+def _describe(file: Path, base: Path, engine: Provider, room: Memory) -> ModelInfo:
     require_available(engine)
     folder = data_folder() / "models"  # nothing is written there
-    spec = ModelSpec(model=str(file), options=engine.Options(), config_dir=base, folder=folder)
+    spec = ModelSpec(
+        model=str(file),
+        options=engine.Options(),
+        config_dir=base,
+        folder=folder,
+        memory=room.ram,
+        gpu_memory=room.gpu or None,
+    )
     return uvloop.run(engine.describe(spec))
 
 
