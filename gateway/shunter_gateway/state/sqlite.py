@@ -12,8 +12,7 @@ import msgspec
 
 from shunter import ShunterError
 from shunter_gateway.config import Caller, ResponsesConfig
-from shunter_gateway.state.responses import ResponseStore as ResponseStore
-from shunter_gateway.state.responses import links_of, record_of, too_large
+from shunter_gateway.state.responses import ResponseStore, links_of, record_of, too_large
 from shunter_protocols.exchange import Json
 from shunter_protocols.openai.responses import Record
 from shunter_protocols.wire import dump

@@ -1,0 +1,46 @@
+"""A gateway to fuzz, which can reach nothing but stand-ins on loopback."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.fuzz.description import PULLABLE, Known
+from tests.support.assets import embedder_gguf, reranker_gguf, small_gguf
+from tests.support.gateway import ABLE_PUPPET, PUPPET, serving, wait_until
+from tests.support.hub import Hub
+from tests.support.registry import Registry, digest_of
+from tests.support.tiny_gguf import CAN_END, tiny_gguf
+
+
+@contextlib.contextmanager
+def stand_ins(folder: Path, weights: Path) -> Iterator[dict[str, str]]:
+    """A gateway's environment, with an empty hub and a registry that has `weights`."""
+    with Registry() as registry, Hub() as hub:
+        registry.add(PULLABLE, model=weights)
+        yield registry.env | {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": str(folder / "hub"),
+            "HF_TOKEN": "",
+        }
+
+
+@contextlib.contextmanager
+def gateway_to_fuzz(folder: Path, *, full: bool) -> Iterator[tuple[str, Known]]:
+    """It has puppets and random weights on llama.cpp, and in the `full` form trained ones too."""
+    weights = tiny_gguf(folder / "random.gguf", metadata=CAN_END)
+    brief = {"context": 4096, "defaults": {"max_tokens": 6}, "preload": True}
+    writers = {
+        "able": {"engine": ABLE_PUPPET, "placement": "inline"},
+        "random": {"model": str(weights), **brief},
+        "plain": {"engine": PUPPET, "placement": "inline"},
+    }
+    encoders = {"embedder": {"model": str(embedder_gguf()), "preload": True}}
+    if full:
+        writers["small"] = {"model": str(small_gguf()), **brief}
+        encoders["reranker"] = {"model": str(reranker_gguf())}
+    config = {"models": writers | encoders}
+    with stand_ins(folder, weights) as env, serving(folder, config, env=env) as gateway:
+        digest = digest_of(data := weights.read_bytes())
+        gateway.http.post(f"/api/blobs/{digest}", content=data).raise_for_status()
+        wait_until(lambda: gateway.http.get("/ready").is_success)
+        yield gateway.url, Known(list(writers), list(encoders), blobs=[digest])
