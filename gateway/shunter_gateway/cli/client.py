@@ -31,12 +31,13 @@ class Server:
         if not re.fullmatch("[!-~]*", self._key):  # the library's complaint would quote it
             raise ShunterError(f"{_KEY} holds a space, or a character that is not ASCII.")
         self._patience = patience
+        has_tls = address.scheme == "https"  # without it, reading the authorities is time lost
         try:
             self._http = httpx.Client(
                 base_url=address,
                 headers={"authorization": f"Bearer {self._key}"} if self._key else {},
                 # Given a transport, httpx takes no proxy from the environment.
-                transport=httpx.HTTPTransport() if self.is_local else None,
+                transport=httpx.HTTPTransport(verify=has_tls) if self.is_local else None,
             )
         except (ImportError, ValueError, httpx.InvalidURL):
             raise ShunterError("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is no HTTP proxy.") from None

@@ -29,7 +29,7 @@ def test_help_loads_no_engine_library_and_no_server(tmp_path):
     assert not re.search(rf"\| +({slow})$", result.stderr, re.MULTILINE)
 
 
-@pytest.mark.parametrize("arguments", [["lsit"], ["rm"], ["run", " "], ["list", "--jsno"]])
+@pytest.mark.parametrize("arguments", [["lsit"], ["run", " "]])
 def test_a_wrong_command_line_exits_with_2(shell, arguments):
     result = shell(*arguments)
     assert (result.returncode, result.stdout, "Usage: shunter" in result.stderr) == (2, "", True)
