@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support.assets import small_gguf
+from shunter_gateway import version
+from tests.support.assets import ROOT, small_gguf
 from tests.support.gateway import PUPPET, is_running, run_shunter, serving, wait_until
 from tests.support.ray_cluster import ray_cluster
 from tests.support.routes import CHAT_ROUTES
@@ -111,7 +112,9 @@ def test_gateways_share_an_engine_which_ends_with_the_last(cluster, tmp_path, lo
         wait_until(lambda: not any(map(is_running, family)))
 
 
-@pytest.mark.parametrize("victim", ["worker", "actor", "driver", "node", "stopped actor"])
+@pytest.mark.parametrize(
+    "victim", ["worker", "actor", "driver", "node", "stopped actor", "stopped driver"]
+)
 def test_a_death_fails_running_streams_and_the_model_comes_back(cluster, tmp_path, victim):
     config = on_ray(resources={"custom": {"second": 1}})
     with (
@@ -125,18 +128,19 @@ def test_a_death_fails_running_streams_and_the_model_comes_back(cluster, tmp_pat
 
         if victim == "node":
             cluster.second.kill()
-        elif victim == "stopped actor":
-            os.kill(actor, signal.SIGSTOP)
         else:
             pids = {"worker": worker, "actor": actor, "driver": gateway.workers()[0]}
-            os.kill(pids[victim], signal.SIGKILL)
+            os.kill(
+                pids[victim.split()[-1]], signal.SIGSTOP if "stopped" in victim else signal.SIGKILL
+            )
 
-        cause = {"worker": "signal 9", "driver": "was lost", "stopped actor": "not answered"}
+        cause = {"worker": "signal 9", "stopped actor": "not answered"}
+        cause |= dict.fromkeys(["driver", "stopped driver"], "was lost")
         assert cause.get(victim, "is gone") in running.result(60).error
         if victim == "node":
             cluster.start_second()
         wait_until(lambda: gateway.chat("one").status_code == 200, 120)
-        assert (gateway.state("one")["pid"] == worker) == is_running(worker)
+        wait_until(lambda: cluster.workers() == [gateway.state("one")["pid"]])
 
 
 def test_an_engine_that_uses_ray_itself_finds_the_cluster_and_takes_its_actors_along(
@@ -180,3 +184,32 @@ def test_what_the_cluster_cannot_do_is_named(cluster, tmp_path):
         assert "sent nothing for 1 s" in gateway.chat("silent", script=[200]).text
         assert gateway.say("holder") == "ok"
         assert "7 CPU and 0 GPU free" in gateway.chat("late").text
+
+
+def test_a_node_with_another_shunter_is_named(cluster, tmp_path):
+    metadata = tmp_path / "shunter-0.0.1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: shunter\nVersion: 0.0.1\n")
+    older = cluster.environment | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    with serving(tmp_path, on_ray(), env=older) as gateway:
+        assert f"has Shunter {version()}. It needs Shunter 0.0.1" in gateway.chat("one").text
+
+
+def test_the_gateway_outlives_its_cluster(tmp_path):
+    config = {"models": on_ray()["models"] | {"local": {"engine": PUPPET}}}
+    with (
+        ThreadPoolExecutor() as pool,
+        ray_cluster() as cluster,
+        serving(tmp_path, config, env=cluster.environment) as gateway,
+    ):
+        running = pool.submit(stream, gateway, "a", 200)
+        wait_until(lambda: gateway.state("one")["others"] == 1)
+        [driver] = gateway.workers()
+
+        cluster.head.kill()
+        cluster.second.kill()
+
+        assert running.result(60).error
+        wait_until(lambda: not is_running(driver), 120)
+        wait_until(lambda: "Cannot join the Ray cluster" in gateway.chat("one").text)
+        assert gateway.say("local") == "ok"

@@ -87,13 +87,28 @@ async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, seat
     await asyncio.gather(*done)
 
 
+async def _beat(control: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while control.send(b"."):
+            await asyncio.sleep(1)
+
+
+def _next_connection(control: socket.socket) -> socket.socket | None:
+    with contextlib.suppress(ConnectionError):
+        for descriptor in socket.recv_fds(control, 1, 1)[1]:
+            return socket.socket(fileno=descriptor)
+    return None
+
+
 async def _serve(control: socket.socket) -> None:
     cluster = asyncio.create_task(_joined(control))
     links: set[asyncio.Task[None]] = set()
-    while descriptors := (await asyncio.to_thread(socket.recv_fds, control, 1, 1))[1]:
-        link = asyncio.create_task(_carry(socket.socket(fileno=descriptors[0]), cluster))
+    beating = asyncio.create_task(_beat(control))
+    while connection := await asyncio.to_thread(_next_connection, control):
+        link = asyncio.create_task(_carry(connection, cluster))
         links.add(link)
         link.add_done_callback(links.discard)
+    beating.cancel()
     if links:  # they tell their actors, who would otherwise wait for a lease to run out
         await asyncio.wait(links, timeout=_LEAVING_SECONDS)
     os._exit(0)  # a thread may be stuck in Ray

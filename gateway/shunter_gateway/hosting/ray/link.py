@@ -1,6 +1,7 @@
 """A gateway's connection to one actor, by way of its driver process."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import re
@@ -17,8 +18,12 @@ from shunter_gateway.hosting.frames import Failure
 from shunter_gateway.hosting.peer import Peer
 from shunter_gateway.hosting.ray.order import Order
 
+_SILENT_SECONDS = 30
+
 
 class Link(Peer):
+    is_loaded = False
+
     @classmethod
     async def open(cls, cluster: str, order: Order) -> Self:
         """Calls may follow at once. They fail with the reason if no actor is to be had."""
@@ -34,6 +39,10 @@ class Link(Peer):
         finally:
             theirs.close()
         return link
+
+    def _end(self, fate: Failure, *, expected: bool = False) -> None:
+        # Until it is loaded, there is a caller to report the failure.
+        super()._end(fate, expected=expected or not self.is_loaded)
 
     def _lost(self) -> None:
         message = f"The connection to the Ray cluster, and so to {self._name}, was lost."
@@ -57,13 +66,24 @@ class _Driver:
                 start_new_session=True,
                 env=os.environ | {"RAY_ADDRESS": address},
             )
-        threading.Thread(target=process.wait, daemon=True).start()  # so that no zombie is left
+        threading.Thread(target=self._watch, args=[process], daemon=True).start()
 
     def take(self, connection: socket.socket) -> None:
         socket.send_fds(self._control, [b"."], [connection.fileno()])
 
-    def dismiss(self) -> None:
-        self._control.close()
+    def _watch(self, process: "subprocess.Popen[bytes]") -> None:
+        """It sends a byte each second. Killing it closes the links, which fails their requests."""
+        silent_seconds = 0
+        with self._control, contextlib.suppress(ConnectionError):
+            while silent_seconds < _SILENT_SECONDS:
+                try:
+                    if not self._control.recv(4096):
+                        break
+                    silent_seconds = 0
+                except TimeoutError:
+                    silent_seconds += 1
+        process.kill()
+        process.wait()
 
 
 _drivers: dict[str, _Driver] = {}
@@ -71,10 +91,8 @@ _drivers: dict[str, _Driver] = {}
 
 def _hand_over(cluster: str, connection: socket.socket) -> None:
     if driver := _drivers.get(cluster):
-        try:
+        with contextlib.suppress(OSError):  # it found no cluster, or lost it
             return driver.take(connection)
-        except ConnectionError:  # it found no cluster, or lost it
-            _drivers.pop(cluster).dismiss()
     _drivers[cluster] = _Driver(_address(cluster))
     return _drivers[cluster].take(connection)
 

@@ -57,6 +57,7 @@ class Replica:
         except BaseException:
             await link.stop()
             raise
+        link.is_loaded = True
         return WorkerEngine(link)
 
     async def _describe(self) -> ModelInfo:
