@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -44,6 +43,10 @@ class Host:
     resources: Resources = field(default_factory=Resources)
     cluster: str = "auto"
     """The last two are for Ray."""
+    _replicas: dict[tuple[str, str], Replica] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """Copies share it, so that one with another budget still knows what a node has said."""
 
     def require_available(self) -> None:
         """Another interpreter or node has other packages, so there only the worker can tell."""
@@ -95,11 +98,12 @@ class Host:
         cluster = {} if self.cluster == "auto" else {"RAY_ADDRESS": self.cluster}
         return Launcher(self.name, self.python, self.hang_seconds, os.environ | cluster)
 
-    @cached_property
+    @property
     def _on_ray(self) -> Replica:
         # The budget and the data folder are this gateway's own, and mean nothing on a node.
         spec = replace(self.spec, memory=None, gpu_memory=None, folder=Path(self.spec.folder.name))
         plugin = self.plugin.origin, self.plugin.name
         order = Order(self.name, self.python, self.hang_seconds, self.resources)
         actor = actor_name(order, self.replica, (plugin, spec, self.style))
-        return Replica(self.cluster, order, actor, Assignment.of(*plugin, spec, self.style))
+        replica = Replica(self.cluster, order, actor, Assignment.of(*plugin, spec, self.style))
+        return self._replicas.setdefault((self.cluster, actor), replica)

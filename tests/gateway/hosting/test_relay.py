@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import os
 import sys
@@ -157,6 +158,13 @@ async def test_weights_are_prepared_and_described_on_the_node(cluster, tmp_path,
     assert (seen["folder"], seen["memory"], seen["gpus"]) == (f"{tmp_path}/models/m-1", None, "")
     assert (info.files, info.size, len(info.digest)) == ((), len("weights"), 64)
     assert info.modified == (tmp_path / "models/m-1/weights").stat().st_mtime
+
+
+async def test_a_node_is_asked_for_a_description_once_whatever_the_budget(cluster):
+    replica = on_ray()
+    fitted = dataclasses.replace(replica, spec=msgspec.structs.replace(replica.spec, memory=5))
+    assert await replica.describe() == await fitted.describe()
+    assert len(cluster.links) == 1
 
 
 def test_a_missing_ray_is_named(monkeypatch):
