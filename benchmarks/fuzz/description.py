@@ -22,6 +22,7 @@ from benchmarks.fuzz.shapes import (
 )
 
 PULLABLE = "fuzz-pulled"
+_ANY_NAME = {"type": "string", "pattern": r"^[a-z0-9._-]{1,3}(:[a-z]{1,2})?$"}
 _HEADERS = {
     "x-shunter-strict": one_of("false", "true"),
     "anthropic-version": one_of("2023-06-01"),
@@ -127,7 +128,7 @@ def routes(known: Known) -> dict[str, Takes]:
         "POST /api/embeddings": Takes(record({"model": encoder, "prompt": PROSE}, options=OBJECT)),
         "POST /api/pull": Takes(
             record(
-                {"model": either(made, model, one_of("fuzz/absent"), TEXT)},
+                {"model": either(made, model, one_of("fuzz/absent"), _ANY_NAME)},
                 stream=FLAG,
                 insecure=FLAG,
             )
@@ -140,12 +141,12 @@ def routes(known: Known) -> dict[str, Takes]:
                 record({"model": made, "files": files}, adapters=files, quantize=TEXT),
             )
         ),
-        "POST /api/copy": Takes(record({"source": named, "destination": either(made, TEXT)})),
+        "POST /api/copy": Takes(record({"source": named, "destination": either(made, _ANY_NAME)})),
         "POST /api/show": Takes(record({"model": named}, verbose=FLAG)),
         "GET /api/version": Takes(),
         "GET /api/tags": Takes(),
         "GET /api/ps": Takes(),
-        "DELETE /api/delete": Takes(record({"model": either(made, TEXT)})),
+        "DELETE /api/delete": Takes(record({"model": either(made, _ANY_NAME)})),
         "POST /api/push": Takes(record({"model": named})),
         "POST /api/me": Takes(),
     }

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from schemathesis import GenerationMode
 
 from benchmarks.fuzz.description import Known, openapi, routes
 from benchmarks.fuzz.verdicts import UNCLASSED, fault_of
+from tests.support.assets import CACHE
 
 _PATIENCE = 120  # seconds for a whole answer
 _CHANGE_MODELS = ("/api/pull", "/api/create", "/api/copy", "/api/delete")
@@ -43,9 +43,9 @@ def fuzz(
     The gateway must have image links off. With `manage`, it is also told to pull, create and delete
     models of any name, so it must have a data folder of its own and the `stand_ins`.
     """
+    set_hypothesis_home_dir(CACHE / "hypothesis")
     result = Result()
-    with requests.Session() as session, tempfile.TemporaryDirectory() as scratch:
-        set_hypothesis_home_dir(scratch)
+    with requests.Session() as session:
         session.trust_env = False
         session.headers.update({"authorization": f"Bearer {key}"} if key else {})
         table = routes(_with_responses(session, url, known))
