@@ -21,6 +21,7 @@ from tests.support.assets import ROOT
 SHUNTER = (sys.executable, "-m", "shunter_gateway")
 PUPPET = "tests.support.puppet:Puppet"
 ABLE_PUPPET = "tests.support.puppet:AblePuppet"
+_RELOADS = re.compile(r"Reloaded .*|The config was not reloaded.*")
 
 
 def free_port():
@@ -103,13 +104,27 @@ class Gateway:
         """A puppet's process id, its other running replies, and the pieces that it has made."""
         return json.loads(self.say(model, script=[{"say": "state"}]))
 
-    def connection(self, path, body):
+    def connection(self, path, body, headers=None):
         """A socket on which a request has been sent, and whose answer nobody reads."""
         data = json.dumps(body).encode()
         connection = socket.create_connection(("127.0.0.1", self.http.base_url.port))
-        head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(data)}\r\n\r\n"
+        fields = {"host": "localhost", "content-length": len(data)} | (headers or {})
+        lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+        head = "\r\n".join(lines) + "\r\n\r\n"
         connection.sendall(head.encode() + data)
         return connection
+
+    def status(self, model=None, headers=None):
+        whole = self.http.get("/shunter/status", headers=headers).json()
+        return next(each for each in whole["models"] if each["name"] == model) if model else whole
+
+    def reload(self, config):
+        """Write a dict, or text, as the config. Return the line that the gateway logs for it."""
+        known = len(_RELOADS.findall(self.log))
+        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+        (self._log_file.parent / "shunter.yaml").write_text(text)
+        self.process.send_signal(signal.SIGHUP)
+        return wait_until(lambda: _RELOADS.findall(self.log)[known:])[0]
 
     def workers(self):
         return [child.pid for child in psutil.Process(self.process.pid).children()]

@@ -39,6 +39,7 @@ class Puppet(ScriptedEngine):
     def __init__(self, spec):
         super().__init__()
         self.produced = 0
+        self.name = spec.options.get("name")
         if journal := spec.options.get("journal"):
             with (spec.config_dir / journal).open("a") as file:
                 print(os.getpid(), file=file)
@@ -49,6 +50,8 @@ class Puppet(ScriptedEngine):
     def script_for(self, request):
         decode = codecs.getincrementaldecoder("utf-8")().decode
         for step in request.extra.get("script", ["ok"]):
+            if isinstance(step, dict) and "on" in step:
+                step = step["do"] if step["on"] == self.name else None
             match step:
                 case {"type": _}:
                     yield msgspec.convert(step, Event)
@@ -59,6 +62,8 @@ class Puppet(ScriptedEngine):
                 case {"say": "state"}:
                     state = {"pid": os.getpid(), "others": self.running - 1, "made": self.produced}
                     yield msgspec.json.encode(state).decode()
+                case {"say": "name"}:
+                    yield self.name
                 case {"say": "grandchild"}:
                     sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
                     yield str(subprocess.Popen(sleeper).pid)

@@ -1,0 +1,92 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.gateway import PUPPET, serving, wait_until
+from tests.support.routes import on_every_route
+
+HI = [{"role": "user", "content": "Hi"}]
+PATH = "/v1/chat/completions"
+
+
+def key(name):
+    return {"authorization": f"Bearer {name}-key"}
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    single = {"engine": PUPPET, "placement": "inline", "concurrency": 1}
+    priorities = {"admin": 0, "ann": 0, "bob": 0, "chat": 5, "batch": -5}
+    config = {
+        "models": {"one": single, "short": single | {"queue": 0}},
+        "keys": [
+            {"name": name, "key": f"{name}-key", "priority": priority, "see_all": True}
+            for name, priority in priorities.items()
+        ],
+    }
+    with serving(tmp_path_factory.mktemp("admission"), config) as gateway:
+        gateway.http.headers.update(key("admin"))
+        yield gateway
+
+
+def occupying(gateway, model, script=(60,)):
+    wait_until(lambda: not gateway.status(model)["running"])
+    body = {"model": model, "messages": HI, "script": script, "stream": True}
+    return gateway.connection(PATH, body, key("admin"))
+
+
+def test_chat_goes_before_batch_and_equals_take_turns(gateway):
+    names = ["batch", "ann", "ann", "ann", "bob", "chat"]
+    with ThreadPoolExecutor(8) as pool, occupying(gateway, "one") as first:
+        wait_until(lambda: gateway.status("one")["running"])
+        for count, name in enumerate(names, 1):
+            pool.submit(gateway.chat, "one", headers=key(name), script=[0.02, "ok"])
+            wait_until(lambda count=count: gateway.status("one")["waiting"] == count)
+        first.close()
+    rows = gateway.http.get("/shunter/requests").json()["requests"][: len(names)]
+    served = sorted(rows, key=lambda row: row["received"] + row["queue"])
+    assert [row["key"] for row in served] == ["chat", "ann", "bob", "ann", "ann", "batch"]
+
+
+@on_every_route
+def test_past_the_queue_comes_a_503_with_retry_after(gateway, route):
+    with occupying(gateway, "short"):
+        wait_until(lambda: gateway.status("short")["running"])
+        answer = route.ask(gateway, "short")
+    assert (answer.status, answer.headers["retry-after"]) == (503, "5")
+    assert "The queue of 'short' is full" in answer.error
+
+
+def test_a_bad_request_does_not_wait_for_its_error_and_one_who_leaves_gives_up_the_place(gateway):
+    with occupying(gateway, "one"):
+        wait_until(lambda: gateway.status("one")["running"])
+        assert gateway.chat("one", logprobs=True).status_code == 400
+        with gateway.connection(PATH, {"model": "one", "messages": HI}, key("ann")):
+            wait_until(lambda: gateway.status("one")["waiting"] == 1)
+        wait_until(lambda: gateway.status("one")["waiting"] == 0)
+
+
+def read_all(connection):
+    data = b""
+    while not data.endswith(b"\r\n0\r\n\r\n"):
+        data += connection.recv(2**20)
+    return data
+
+
+def test_an_unread_reply_ends_on_time_and_waits_whole_in_its_buffer(gateway):
+    with occupying(gateway, "one", ["a" * 1000] * 3000) as unread:
+        wait_until(lambda: unread.recv(1, 2))  # MSG_PEEK
+        assert gateway.say("one") == "ok"
+        data = read_all(unread)
+    assert (data.count(b"a" * 1000), b"[DONE]" in data) == (3000, True)
+
+
+def test_a_stream_that_outgrows_its_buffer_is_ended_for_one_who_waits(gateway):
+    with occupying(gateway, "one", [{"forever": "a" * 4000}]) as unread:
+        wait_until(lambda: gateway.status("one")["running"])
+        assert gateway.say("one") == "ok"
+        data = read_all(unread)
+    last = json.loads(data.rpartition(b"data: {")[2].partition(b"\n")[0].join([b"{", b""]))
+    assert "not being read" in last["error"]["message"]
+    assert len(data) < 32 * 2**20

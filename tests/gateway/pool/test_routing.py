@@ -1,0 +1,185 @@
+import json
+import os
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from shunter import ChatRequest, Message, RawPrompt, Text
+from shunter_gateway.pool.affinity import Affinity, prefixes_of
+from tests.support.gateway import ABLE_PUPPET, PUPPET, free_port, run_shunter, serving, wait_until
+from tests.support.routes import ROUTES, on_every_route
+
+INLINE = {"engine": ABLE_PUPPET, "placement": "inline"}
+STATE = [{"say": "state"}]
+
+
+def only_on(name, *steps):
+    """A script whose `steps` are taken by the puppet of that name alone."""
+    return [*({"on": name, "do": step} for step in steps), "ok"]
+
+
+def failing(kind="EngineFailure"):
+    return {"raise": kind, "message": f"a scripted {kind}"}
+
+
+def named(name, **more):
+    return INLINE | {"options": {"name": name}} | more
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    models = {
+        **{f"first-{route}": named("first", fallbacks=["spare"]) for route in ROUTES},
+        **{name: named("first", fallbacks=["spare"]) for name in ("first", "late", "flaky")},
+        "spare": named("spare"),
+        "meek": {"engine": PUPPET, "placement": "inline"},
+        "picky": named("first", fallbacks=["meek"]),
+        "chain": named("first", fallbacks=["meek", "spare"]),
+        "mouldy": named("x", fallbacks=["spare"], options={"refuse_to_load": True}),
+        "full": named("first", fallbacks=["spare"], concurrency=1, queue=0),
+        "pair": {"engine": PUPPET, "replicas": 2, "preload": True},
+    }
+    with serving(tmp_path_factory.mktemp("routing"), {"models": models}) as gateway:
+        yield gateway
+
+
+@on_every_route
+def test_a_failure_before_the_first_output_goes_to_the_fallback(gateway, route):
+    script = only_on("first", {"type": "start"}, failing())
+    answer = route.ask(gateway, f"first-{route}", script=script)
+    assert (answer.status, answer.text, answer.error) == (200, "ok", None)
+    assert (answer.headers["x-shunter-model"], answer.models) == ("spare", {f"first-{route}"})
+
+
+def test_nothing_is_retried_after_output(gateway):
+    answer = ROUTES[1].ask(gateway, "late", script=only_on("first", "half", failing()))
+    assert (answer.text, answer.error) == ("half", "a scripted EngineFailure")
+
+
+@pytest.mark.parametrize("kind", ["InvalidRequest", "ContextOverflow", "Unsupported"])
+def test_the_callers_mistake_is_not_retried_and_opens_no_breaker(gateway, kind):
+    for _ in range(3):
+        response = gateway.chat("first", script=only_on("first", failing(kind)))
+        assert (response.status_code, response.headers["x-shunter-model"]) == (400, "first")
+
+
+def test_a_fallback_that_would_drop_a_field_is_passed_over(gateway):
+    fields = {"script": only_on("first", failing()), "logprobs": True}
+    assert gateway.chat("chain", **fields).headers["x-shunter-model"] == "spare"
+    response = gateway.chat("picky", **fields)
+    assert (response.status_code, "a scripted EngineFailure" in response.text) == (500, True)
+
+
+def test_a_model_that_does_not_load_or_is_full_has_its_fallback_answer(gateway):
+    assert gateway.chat("mouldy").headers["x-shunter-model"] == "spare"
+    body = {"model": "full", "messages": [{"role": "user", "content": "Hi"}], "script": [60]}
+    with gateway.connection("/v1/chat/completions", body):
+        wait_until(lambda: gateway.status("full")["running"])
+        assert gateway.chat("full").headers["x-shunter-model"] == "spare"
+
+
+def test_the_breaker_opens_after_failures_and_closes_after_a_success(gateway):
+    def failovers():
+        return gateway.http.get("/shunter/requests").json()["requests"][0].get("failovers", 0)
+
+    def is_passed_over():
+        assert gateway.say("flaky", script=only_on("first", failing())) == "ok"
+        return not failovers()
+
+    assert not is_passed_over()
+    wait_until(is_passed_over)
+    wait_until(lambda: gateway.chat("flaky").headers["x-shunter-model"] == "flaky")
+    assert gateway.status("flaky")["state"] == "ready"
+
+
+def both_ready(gateway, model="pair"):
+    return [each["state"] for each in gateway.status(model)["replicas"]] == ["ready"] * 2
+
+
+def test_conversations_spread_and_each_returns_to_its_replica(gateway):
+    wait_until(lambda: both_ready(gateway))
+    system = {"role": "system", "content": "The same for all."}
+    talks = [[system, {"role": "user", "content": f"Topic {n}"}] for n in range(8)]
+    places = [set() for _ in talks]
+    for number in random.Random(1).sample(list(range(8)) * 5, 40):
+        reply = gateway.say("pair", messages=talks[number], script=STATE)
+        places[number].add(json.loads(reply)["pid"])
+        talks[number] += [
+            {"role": "assistant", "content": reply},
+            {"role": "user", "content": "On"},
+        ]
+    assert [len(each) for each in places] == [1] * 8
+    assert len(set.union(*places)) == 2
+
+
+def test_an_overloaded_replica_loses_its_conversation(gateway):
+    wait_until(lambda: both_ready(gateway))
+    with ThreadPoolExecutor(12) as pool:
+        replies = pool.map(lambda _: gateway.say("pair", "Same", script=[2, *STATE]), range(12))
+        assert len({json.loads(reply)["pid"] for reply in replies}) == 2
+
+
+def test_a_killed_replica_costs_no_new_request_and_comes_back(gateway):
+    wait_until(lambda: both_ready(gateway))
+    os.kill(gateway.state("pair")["pid"], signal.SIGKILL)
+    assert {gateway.say("pair") for _ in range(10)} == {"ok"}
+    wait_until(lambda: both_ready(gateway))
+
+
+def test_a_servers_death_and_return_are_found_without_a_request(tmp_path):
+    ports, upstream = [free_port(), free_port()], {"models": {"m": INLINE}}
+    replicas = [{"url": f"http://127.0.0.1:{port}/v1"} for port in ports]
+    model = {"engine": "openai", "model": "m", "replicas": replicas, "options": {"timeout": 30}}
+    folders = [tmp_path / name for name in "abc"]
+    for folder in folders:
+        folder.mkdir()
+    with (
+        serving(folders[0], upstream, "--port", ports[0]),
+        serving(folders[2], {"models": {"far": model | {"preload": True}}}) as gateway,
+    ):
+        wait_until(lambda: "far#2 failed its health check" in gateway.log)
+        assert {gateway.say("far", str(n)) for n in range(4)} == {"ok"}
+        with serving(folders[1], upstream, "--port", ports[1]) as second:
+            wait_until(lambda: both_ready(gateway, "far"))
+            assert {gateway.say("far", f"new {n}") for n in range(4)} == {"ok"}
+            wait_until(lambda: "/v1/chat/completions" in second.log)
+        assert {gateway.say("far", f"new {n}") for n in range(4)} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("model", "problem"),
+    [
+        ("{engine: ollama, fallbacks: [typo]}", "There is no model 'typo'"),
+        ("{engine: ollama, fallbacks: [M]}", "cannot be its own fallback"),
+        (
+            "{engine: ollama, replicas: [{url: 'http://a'}, {urll: b}]}",
+            "replicas.1.urll: There is no such key",
+        ),
+        ("{engine: ollama, replicas: 0}", "replicas: Expected `int` >= 1"),
+        ("{engine: ollama, memory: 16}", "such as 16GiB"),
+        ("{engine: ollama, resources: {gpus: 1}}", "need `placement: ray`"),
+    ],
+)
+def test_a_mistake_in_the_routing_points_at_its_line(tmp_path, model, problem):
+    (tmp_path / "shunter.yaml").write_text(f"models:\n  m: {model}\n")
+    error = run_shunter(tmp_path, "check").stderr
+    assert ("shunter.yaml:2" in error, problem in error) == (True, True), error
+
+
+def test_affinity_follows_rewritten_endings_and_raw_prompts_but_no_other_salt():
+    def talk(*texts, **more):
+        messages = (Message(role="user", parts=(Text(text=text),)) for text in texts)
+        return prefixes_of(ChatRequest(messages=tuple(messages), **more))
+
+    def raw(text):
+        return prefixes_of(ChatRequest(prompt=RawPrompt(content=text)))
+
+    affinity = Affinity()
+    affinity.remember(talk("a", "b", "reminder"), 1)
+    affinity.remember(talk("a", "c"), 2)
+    affinity.remember(raw("x" * 2000), 3)
+    assert affinity.holder(talk("a", "b", "d", "e")) == 1
+    assert affinity.holder(raw("x" * 2000 + "more")) == 3
+    assert affinity.holder(talk("a", "b", cache_salt="s")) is None

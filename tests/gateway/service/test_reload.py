@@ -1,0 +1,147 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import yaml
+
+from tests.support.gateway import ABLE_PUPPET, is_running, serving, wait_until
+from tests.support.routes import ROUTES
+
+NAME = [{"say": "name"}]
+
+
+def puppet(name, options=None, **more):
+    return {"engine": ABLE_PUPPET, "options": {"name": name} | (options or {})} | more
+
+
+def who(gateway, model="m"):
+    return gateway.say(model, script=NAME)
+
+
+def test_only_what_changed_is_touched_and_the_log_says_what(tmp_path):
+    before = {name: puppet("old") for name in ("same", "tuned", "m", "gone")}
+    with serving(tmp_path, {"models": before}) as gateway, ThreadPoolExecutor() as pool:
+        pids = {name: gateway.state(name)["pid"] for name in before}
+        stream = pool.submit(ROUTES[1].ask, gateway, "m", script=["a", 4, *NAME])
+        wait_until(lambda: gateway.state("m")["others"])
+        tuned = puppet("old", defaults={"top_k": 3}, aliases=["nick"])
+        after = {
+            "same": before["same"],
+            "tuned": tuned,
+            "m": puppet("secret"),
+            "added": puppet("x"),
+        }
+
+        line = gateway.reload({"models": after, "strict": True})
+
+        assert line.endswith(
+            ": model gone removed; model tuned changed (aliases, defaults); "
+            "model m changed (options); model added added; `strict` changed."
+        )
+        wait_until(lambda: who(gateway) == "secret")
+        assert (stream.result().text, stream.result().reason) == ("aold", "stop")
+        assert [gateway.state(name)["pid"] for name in ("same", "nick")] == [*pids.values()][:2]
+        assert '"top_k":3' in gateway.say("tuned", script=[{"say": "request"}])
+        assert (gateway.chat("gone").status_code, who(gateway, "added")) == (404, "x")
+        assert gateway.chat("same", odd=1).status_code == 400
+        wait_until(lambda: not (is_running(pids["m"]) or is_running(pids["gone"])))
+        assert "secret" not in gateway.log
+
+
+def test_a_saved_file_is_enough_and_a_bad_one_changes_nothing(tmp_path):
+    with serving(tmp_path, {"models": {"m": puppet("old")}}) as gateway:
+        pid = gateway.state("m")["pid"]
+        clash = yaml.safe_dump({"models": {name: puppet("a", aliases=["x"]) for name in "mn"}})
+        for text, problem in (
+            ("models: [", "not valid YAML"),
+            ("", "This file is empty"),
+            ("modles: {}", "shunter.yaml:1: modles: There is no such key"),
+            ("default_model: typo", "There is no model 'typo'"),
+            ("keys: [{name: a}]", "either `key` or its `sha256`"),
+            (clash, "'x' already means"),
+        ):
+            assert problem in gateway.reload(text)
+            assert gateway.state("m")["pid"] == pid
+        (tmp_path / "shunter.yaml").write_text(yaml.safe_dump({"models": {"m": puppet("new")}}))
+        wait_until(lambda: who(gateway) == "new")
+
+
+@pytest.mark.parametrize("memory", ["4GiB", "3GiB"], ids=["room for both", "room for one"])
+def test_an_engine_that_does_not_start_leaves_the_old_one_serving(tmp_path, memory):
+    def config(name, size="2GiB", **options):
+        return {"memory": memory, "models": {"m": puppet(name, options, memory=size, preload=True)}}
+
+    with serving(tmp_path, config("old")) as gateway:
+        pid = gateway.state("m")["pid"]
+        gateway.reload(config("vast", "9GiB"))
+        wait_until(lambda: "as the new ones failed: m needs 9.0 GiB" in gateway.log)
+        assert gateway.state("m")["pid"] == pid
+
+        gateway.reload(config("bad", refuse_to_load=True, load_seconds=0.5))
+        while "as the new ones failed: The engine failed" not in gateway.log:
+            assert who(gateway) == "old"
+
+        assert (who(gateway), gateway.state("m")["pid"] == pid) == ("old", memory == "4GiB")
+        assert (len(gateway.workers()), gateway.status()["used"]["ram"]) == (1, 2 * 2**30)
+        gateway.reload(config("good"))
+        wait_until(lambda: who(gateway) == "good")
+
+
+def test_with_room_for_one_new_requests_wait_for_the_swap(tmp_path):
+    def config(name):
+        return {"memory": "3GiB", "models": {"m": puppet(name, memory="2GiB")}}
+
+    with serving(tmp_path, config("old")) as gateway, ThreadPoolExecutor() as pool:
+        running = pool.submit(gateway.say, "m", script=["a", 3, *NAME])
+        wait_until(lambda: gateway.state("m")["others"])
+        gateway.reload(config("new"))
+        wait_until(lambda: "does not fit in memory twice" in gateway.log)
+        waiting = pool.submit(who, gateway)
+        while not waiting.done():
+            assert len(gateway.workers()) <= 1
+        assert (running.result(), waiting.result()) == ("aold", "new")
+
+
+def test_a_later_reload_overtakes_a_slow_one_which_holds_back_no_key(tmp_path):
+    with serving(tmp_path, {"models": {"m": puppet("old")}}) as gateway:
+        who(gateway)
+        keys = [{"name": "a", "key": "sesame"}]
+        gateway.reload({"models": {"m": puppet("slow", {"load_seconds": 200})}, "keys": keys})
+        assert gateway.chat("m").status_code == 401
+        wait_until(lambda: len(gateway.workers()) == 2)
+        gateway.reload({"models": {"m": puppet("quick")}})
+        wait_until(lambda: who(gateway) == "quick" and len(gateway.workers()) == 1)
+
+
+def test_a_replica_is_added_and_a_budget_lowered_without_a_restart(tmp_path):
+    def config(memory, replicas):
+        own = {"memory": "1GiB", "preload": True, "replicas": replicas}
+        return {
+            "memory": memory,
+            "models": {"m": puppet("a", **own), "n": puppet("b", memory="1GiB")},
+        }
+
+    with serving(tmp_path, config("8GiB", 1)) as gateway:
+        first, other = gateway.state("m")["pid"], gateway.state("n")["pid"]
+        gateway.reload(config("8GiB", 2))
+        wait_until(lambda: len(gateway.status("m")["replicas"]) == 2)
+        gateway.reload(config("2GiB", 2))
+        wait_until(lambda: not is_running(other))
+        assert (len(gateway.workers()), first in gateway.workers()) == (2, True)
+
+
+def test_sigterm_lets_running_and_waiting_requests_finish(tmp_path):
+    config = {"models": {"m": puppet("a", concurrency=1)}}
+    with serving(tmp_path, config) as gateway, ThreadPoolExecutor() as pool:
+        replies = [pool.submit(ROUTES[1].ask, gateway, "m", script=["a", 1.5, "b"]) for _ in "12"]
+        wait_until(lambda: gateway.status("m")["waiting"])
+
+        gateway.process.send_signal(signal.SIGTERM)
+
+        assert [(each.result().text, each.result().reason) for each in replies] == [
+            ("ab", "stop")
+        ] * 2
+        assert gateway.process.wait(30) == 0
+        with pytest.raises(httpx.TransportError):
+            gateway.chat("m")
