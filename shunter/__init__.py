@@ -38,10 +38,11 @@ from shunter._request import (
     Tool,
     ToolChoice,
 )
-from shunter._tokens import TokenEngine, Tokenizer, TokenRequest, Tokens
+from shunter._tokens import Cached, TokenEngine, Tokenizer, TokenRequest, Tokens
 
 __all__ = [
     "Busy",
+    "Cached",
     "CallForm",
     "ChatRequest",
     "ContextOverflow",

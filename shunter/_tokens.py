@@ -70,6 +70,13 @@ class Tokens(Struct, frozen=True, kw_only=True):
     logprobs: tuple[Logprob, ...] = ()
 
 
+class Cached(Struct, frozen=True, kw_only=True):
+    tokens: int
+    """How many of a prompt's leading tokens would not be read again."""
+    nearest: tuple[int, ...] = ()
+    """The cached tokens that share the longest beginning with it, under the same salt."""
+
+
 class TokenEngine(ABC):
     capabilities: ClassVar[frozenset[str]] = frozenset()
     """The sampling fields that this engine honours, if it is registered without a `Provider`."""
@@ -82,6 +89,10 @@ class TokenEngine(ABC):
         self, request: TokenRequest
     ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
         """Stream the reply's tokens. Closing the generator cancels the work."""
+
+    async def cached(self, request: TokenRequest) -> Cached | None:
+        """What `generate` would find in its cache now, for explanations. It changes nothing."""
+        return None
 
     async def image_size(self, image: Image) -> int:
         """The tokens of context that an image takes in place of its marker."""

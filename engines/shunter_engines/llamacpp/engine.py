@@ -1,10 +1,12 @@
 """A loaded GGUF as a `TokenEngine`: the bridge between the event loop and the step loop."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 
 from shunter import (
+    Cached,
     Echo,
     EngineFailure,
     Finish,
@@ -18,6 +20,7 @@ from shunter import (
     Tokens,
 )
 from shunter_engines.llamacpp.assembly import Assembly
+from shunter_engines.llamacpp.cells import is_image
 from shunter_engines.llamacpp.jobs import Job, JobBuilder, is_plain
 from shunter_engines.llamacpp.steps import Inbox, Output, StepLoop
 from shunter_engines.llamacpp.vision import Vision
@@ -42,13 +45,7 @@ class LlamaCppEngine(TokenEngine):
     async def generate(
         self, request: TokenRequest
     ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
-        if is_plain(request):
-            job = self._jobs.build(request)
-        else:
-            thread = self._image_thread if request.images else None
-            job = await self._loop.run_in_executor(thread, self._jobs.build, request)
-        if self._closed:
-            raise EngineFailure("The model was unloaded.")
+        job = await self._job(request)
         self._queues[job] = queue = asyncio.Queue[Output]()
         self._steps.submit(job)
         try:
@@ -63,6 +60,14 @@ class LlamaCppEngine(TokenEngine):
             del self._queues[job]
             self._steps.cancel(job)
 
+    async def cached(self, request: TokenRequest) -> Cached:
+        job, archive = await self._job(request), self._parts.archive
+        count, nearest = await asyncio.wrap_future(self._steps.look_up(job))
+        if archive and not job.scoring:
+            count = await asyncio.to_thread(archive.reach, job.scope, job.tokens, count)
+        text = itertools.takewhile(lambda cell: not is_image(cell), nearest)
+        return Cached(tokens=count, nearest=tuple(text))
+
     async def image_size(self, image: Image) -> int:
         return await self._loop.run_in_executor(self._image_thread, self._jobs.vision.size, image)
 
@@ -73,6 +78,16 @@ class LlamaCppEngine(TokenEngine):
             self._parts.context.close()
             if self._parts.drafter:
                 self._parts.drafter.close()
+
+    async def _job(self, request: TokenRequest) -> Job:
+        if is_plain(request):
+            job = self._jobs.build(request)
+        else:
+            thread = self._image_thread if request.images else None
+            job = await self._loop.run_in_executor(thread, self._jobs.build, request)
+        if self._closed:
+            raise EngineFailure("The model was unloaded.")
+        return job
 
     def _deliver(self, outputs: list[tuple[Job, Output]]) -> None:
         self._loop.call_soon_threadsafe(self._dispatch, outputs)

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -64,6 +65,18 @@ class StepLoop:
     def cancel(self, job: Job) -> None:
         """Takes effect before the next step. A job that has ended is left alone."""
         self._inbox.put(lambda: self._remove(job) if job in self._scheduler.sequences else None)
+
+    def look_up(self, job: Job) -> Future[tuple[int, list[int]]]:
+        """How many of its tokens the pool holds, and what it holds that is nearest to them."""
+        found, cache = Future[tuple[int, list[int]]](), self._parts.cache
+
+        def look() -> None:
+            if found.set_running_or_notify_cancel():
+                match = cache.match([] if job.scoring else job.tokens, job.scope)
+                found.set_result((match.reusable, cache.nearest(job.tokens, job.scope)))
+
+        self._inbox.put(look)
+        return found
 
     def close(self) -> None:
         self._inbox.put(self._stop)

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from shunter import ChatRequest, Engine, Event, Finish, Start, TextDelta, Unsupported
+from shunter import ChatRequest, Engine, Event, Finish, Start, TextDelta, Tokenized, Unsupported
 from shunter_gateway import dialects
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.dialects.envelope import Envelope
@@ -62,6 +62,12 @@ class _Emulating(Engine):
                     outcome = splitter.finish(event)
                 for each in outcome:
                     yield each
+
+    async def tokenize(self, request: ChatRequest) -> Tokenized:
+        plain = request if request.prompt else self._translate(request)[0]
+        if "thinking" in self._emulated:
+            plain = replace(plain, thinking=None)
+        return await self._engine.tokenize(plain)
 
     def _translate(self, request: ChatRequest) -> tuple[ChatRequest, Splitter | Envelope | None]:
         """The request as the engine can take it, and what reads its reply."""

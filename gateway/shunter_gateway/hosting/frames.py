@@ -15,7 +15,7 @@ WINDOW = 256
 
 Chore = Literal["check", "describe", "prepare", "load"]
 """These take an `Assignment`, and as long as they need."""
-Method = Literal[Chore, "generate", "embed", "rerank", "tokenize", "detokenize", "close"]
+Method = Literal[Chore, "generate", "preview", "embed", "rerank", "tokenize", "detokenize", "close"]
 
 
 class Assignment(Struct, frozen=True):

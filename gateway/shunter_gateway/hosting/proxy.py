@@ -18,6 +18,7 @@ from shunter import (
     Tokenized,
 )
 from shunter_gateway.hosting.peer import Peer
+from shunter_gateway.previews import Preview
 
 _CLOSING_SECONDS = 6
 _EVENTS: Decoder[Event] = Decoder(Event)
@@ -29,6 +30,9 @@ class WorkerEngine(Engine):
 
     def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
         return self.worker.stream("generate", request, _EVENTS)
+
+    async def preview(self, request: ChatRequest) -> Preview:
+        return await self.worker.ask("preview", request, Preview)
 
     async def embed(self, request: EmbedRequest) -> Embeddings:
         return await self.worker.ask("embed", request, Embeddings)

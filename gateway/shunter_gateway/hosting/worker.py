@@ -24,6 +24,7 @@ from shunter_gateway.hosting.frames import (
 )
 from shunter_gateway.hosting.loading import load_engine, require_available
 from shunter_gateway.hosting.service import Service
+from shunter_gateway.previews import preview_on
 
 
 class _Holder:
@@ -40,6 +41,8 @@ class _Holder:
                 async with contextlib.aclosing(events):
                     async for event in events:
                         yield event
+            case "preview":
+                yield await preview_on(self._engine, read(type=ChatRequest))
             case "embed":
                 yield await self._engine.embed(read(type=EmbedRequest))
             case "rerank":

@@ -2,23 +2,20 @@
 
 from starlette.requests import Request
 
-from shunter_gateway.config import Config
 from shunter_gateway.http.requests import bearer_token, is_strict
-from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.pipeline import Generation
 from shunter_gateway.pipeline.dispatch import Dispatch
-from shunter_gateway.state import State
-from shunter_gateway.telemetry.recent import Recent
+from shunter_gateway.pipeline.explanation import Explanation
+from shunter_gateway.service import Service
+from shunter_gateway.telemetry.bodies import Kept
 from shunter_gateway.telemetry.trace import Trace
 from shunter_protocols.exchange import Call
 
 
 class Dispatcher:
-    def __init__(self, catalog: Catalog, config: Config, state: State, recent: Recent) -> None:
-        self._catalog = catalog
-        self._config = config
-        self._state = state
-        self._recent = recent
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._catalog, self._config = service.catalog, service.settings.config
 
     async def model_name(self, request: Request, in_body: str | None) -> str | None:
         """With no keys, a bearer token that is a model's name selects it. No pattern does."""
@@ -29,16 +26,31 @@ class Dispatcher:
         self, request: Request, name: str | None, *, fallbacks: bool = True
     ) -> Dispatch:
         trace: Trace = request.state.trace
-        self._recent.begin(trace)
+        self._service.recent.begin(trace)
         model = await self._catalog.find(name, trace.caller)
         others = model.entry.config.fallbacks if fallbacks else ()
         dispatch = Dispatch(self._catalog, model, trace, others)
-        await self._state.quotas.admit(trace.caller)
+        await self._service.state.quotas.admit(trace.caller)
         await dispatch.avoid_trouble()
         return dispatch
 
     def generation(self, request: Request, call: Call, dispatch: Dispatch) -> Generation:
         return Generation(call, dispatch, self._config, strict=self.is_strict(request))
+
+    def explain(self, generation: Generation, name: str | None) -> Explanation:
+        dispatch = generation.dispatch
+        generation.explanation = Explanation(
+            self._catalog.why(name, dispatch.asked),
+            sees_all=dispatch.trace.caller.see_all,
+            apart=self._config.separate_caches,
+        )
+        return generation.explanation
+
+    def keep(self, generation: Generation, name: str | None, body: bytes) -> None:
+        """Explained later, a request would find its own prompt in the cache."""
+        if self._config.keep_bodies:
+            explanation = self.explain(generation, name)
+            self._service.bodies.add(Kept(generation.dispatch.trace, body, explanation.json))
 
     def is_strict(self, request: Request) -> bool:
         return is_strict(request, self._config.strict)

@@ -5,14 +5,17 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
+from typing import TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from shunter import Busy, Event, ShunterError
 from shunter_gateway.http.dispatching import Dispatcher
-from shunter_gateway.http.requests import decode_body, disconnection
+from shunter_gateway.http.requests import decoded, disconnection, read_body
 from shunter_gateway.http.responses import (
     failure_response,
     ignored_header,
@@ -28,29 +31,45 @@ from shunter_protocols.reply import fold
 HEARTBEAT_SECONDS = 20.0
 _STALL_SECONDS = 2.0
 
+E = TypeVar("E", bound=Exchange)
+Decoder = Callable[[Request, bytes], Awaitable[E]]
 Keep = Callable[[], Awaitable[Sequence[str]]]
 """Stores a complete reply before the client can ask for it. Returns the fields that it failed."""
 
 
 class Generating:
-    """From a decoded request to its model, and on to the response."""
+    """From a request's body to its model, and on to the response."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
+        self.decoders: dict[str, Decoder[Exchange]] = {}
+        """By the path of each route that has been made."""
         self._dispatcher = dispatcher
 
-    def route(self, decode: Callable[[bytes], Exchange]) -> Callable[..., Awaitable[Response]]:
+    def route(self, path: str, decode: Callable[[bytes], Exchange]) -> Route:
+        return self.stateful_route(path, lambda _, body: decoded(body, decode))
+
+    def stateful_route(
+        self,
+        path: str,
+        decode: Decoder[E],
+        store: Callable[[Request, E], Awaitable[Sequence[str]]] | None = None,
+    ) -> Route:
         async def answer(request: Request) -> Response:
-            return await self.respond(request, await decode_body(request, decode))
+            body = await read_body(request)
+            exchange = await decode(request, body)
+            generation, name = await self.begin(request, exchange)
+            self._dispatcher.keep(generation, name, body)
+            keep = partial(store, request, exchange) if store else None
+            return GenerationResponse(exchange, generation, name, keep)
 
-        return answer
+        self.decoders[path] = decode
+        return Route(path, answer, methods=["POST"])
 
-    async def respond(
-        self, request: Request, exchange: Exchange, keep: Keep | None = None
-    ) -> Response:
+    async def begin(self, request: Request, exchange: Exchange) -> tuple[Generation, str | None]:
+        """Also the model's name, as the client gave it."""
         name = await self._dispatcher.model_name(request, exchange.call.model)
         dispatch = await self._dispatcher.dispatch(request, name)
-        generation = self._dispatcher.generation(request, exchange.call, dispatch)
-        return GenerationResponse(exchange, generation, name, keep)
+        return self._dispatcher.generation(request, exchange.call, dispatch), name
 
 
 class GenerationResponse(Response):

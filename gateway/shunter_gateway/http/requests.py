@@ -33,8 +33,7 @@ async def read_body(request: Request) -> bytes:
     return b"".join(chunks)
 
 
-async def decode_body(request: Request, decode: Callable[[bytes], T]) -> T:
-    body = await read_body(request)
+async def decoded(body: bytes, decode: Callable[[bytes], T]) -> T:
     return decode(body) if len(body) <= _QUICK_BODY else await asyncio.to_thread(decode, body)
 
 

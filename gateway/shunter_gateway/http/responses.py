@@ -11,6 +11,7 @@ from starlette.types import Message, Scope
 from shunter import ShunterError
 from shunter_gateway.models.entries import Entry
 from shunter_protocols import anthropic, ollama, openai
+from shunter_protocols.exchange import Json
 from shunter_protocols.wire import dump
 
 _log = logging.getLogger("shunter.http")
@@ -45,13 +46,17 @@ def failure_response(
 ) -> Response:
     """In the shape of the API that the request was for. The error also goes into its trace."""
     scope["state"]["trace"].fail(error)
-    path = scope["path"]
-    api = next((api for start, api in _APIS.items() if path.startswith(start)), openai)
-    usual_status, body = api.encode_error(error)
+    usual_status, body = encode_error(scope["path"], error)
     headers = dict(headers or {})
     if error.retry_after is not None and math.isfinite(error.retry_after):
         headers["retry-after"] = str(max(0, math.ceil(error.retry_after)))
     return json_response(body, headers, status or usual_status)
+
+
+def encode_error(path: str, error: ShunterError) -> tuple[int, Json]:
+    api = next((api for start, api in _APIS.items() if path.startswith(start)), openai)
+    status, body = api.encode_error(error)
+    return status, body
 
 
 def reportable(error: Exception) -> ShunterError:

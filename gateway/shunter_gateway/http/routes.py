@@ -11,9 +11,10 @@ from starlette.routing import Route
 
 from shunter_gateway.http.dispatching import Dispatcher
 from shunter_gateway.http.encoding import encoding_route
+from shunter_gateway.http.explaining import Explaining
 from shunter_gateway.http.generation import Generating
 from shunter_gateway.http.ollama_models import OllamaModels
-from shunter_gateway.http.requests import decode_body
+from shunter_gateway.http.requests import decoded, read_body
 from shunter_gateway.http.responses import json_response
 from shunter_gateway.http.status import StatusRoutes
 from shunter_gateway.http.stored_responses import ResponsesRoutes
@@ -30,7 +31,7 @@ class Routes:
         self._service = service
         self._catalog, config = service.catalog, service.settings.config
         self._strict = config.strict
-        self._dispatcher = Dispatcher(self._catalog, config, service.state, service.recent)
+        self._dispatcher = Dispatcher(service)
         self._generating = Generating(self._dispatcher)
         self._tokenizing = Tokenizing(self._dispatcher)
         stored = service.state.responses
@@ -41,26 +42,27 @@ class Routes:
         answer, tokenizing = self._generating.route, self._tokenizing
         return [
             # OpenAI
-            Route("/v1/chat/completions", answer(openai.ChatCompletion), methods=["POST"]),
-            Route("/v1/completions", answer(openai.TextCompletion), methods=["POST"]),
+            answer("/v1/chat/completions", openai.ChatCompletion),
+            answer("/v1/completions", openai.TextCompletion),
             Route("/v1/embeddings", encode(openai.Embed), methods=["POST"]),
             Route("/v1/rerank", encode(openai.Rerank), methods=["POST"]),
             Route("/v1/models", self._list_models),
             Route("/v1/models/{name:path}", self._get_model),
             *self._responses.table(),
             # Anthropic
-            Route("/v1/messages", answer(anthropic.Messages), methods=["POST"]),
+            answer("/v1/messages", anthropic.Messages),
             Route("/v1/messages/count_tokens", self._count_tokens, methods=["POST"]),
             # vLLM and llama-server
             Route("/tokenize", tokenizing.tokenize, methods=["POST"]),
             Route("/detokenize", tokenizing.detokenize, methods=["POST"]),
             # Ollama
-            Route("/api/chat", answer(ollama.Chat), methods=["POST"]),
-            Route("/api/generate", answer(ollama.Generate), methods=["POST"]),
+            answer("/api/chat", ollama.Chat),
+            answer("/api/generate", ollama.Generate),
             Route("/api/embed", encode(ollama.Embed), methods=["POST"]),
             Route("/api/embeddings", encode(ollama.RawEmbed), methods=["POST"]),
             *OllamaModels(self._catalog, strict=self._strict).table(),
             # Shunter's own
+            *Explaining(self._service, self._dispatcher, self._generating).table(),
             *StatusRoutes(self._service).table(),
         ]
 
@@ -85,7 +87,7 @@ class Routes:
         return json_response(api.encode_model(replace(card, name=name)))
 
     async def _count_tokens(self, request: Request) -> Response:
-        exchange = await decode_body(request, anthropic.Messages)
+        exchange = await decoded(await read_body(request), anthropic.Messages)
         return await self._tokenizing.count(request, exchange.call, anthropic.encode_count)
 
 

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from shunter import ShunterError, Unsupported
 from shunter_gateway.http.generation import Generating
-from shunter_gateway.http.requests import decode_body
+from shunter_gateway.http.requests import decoded, read_body
 from shunter_gateway.http.responses import json_response
 from shunter_gateway.http.tokenizing import Tokenizing
 from shunter_gateway.state import ResponseStore
@@ -27,30 +27,25 @@ class ResponsesRoutes:
 
     def table(self) -> list[Route]:
         return [
-            Route("/v1/responses", self._create, methods=["POST"]),
+            self._generating.stateful_route("/v1/responses", self._decode, self._keep),
             Route("/v1/responses/input_tokens", self._count, methods=["POST"]),
             Route("/v1/responses/{id}", self._get, methods=["GET"]),
             Route("/v1/responses/{id}", self._delete, methods=["DELETE"]),
             Route("/v1/responses/{id}/input_items", self._input_items, methods=["GET"]),
         ]
 
-    async def _create(self, request: Request) -> Response:
-        exchange = await self._decode(request)
-
-        async def keep() -> list[str]:
-            """A full disk is no reason to lose the reply as well."""
-            try:
-                if record := exchange.record():
-                    await self._store.put(request.state.caller, record)
-            except ShunterError as error:
-                _log.warning("A response was not stored. %s", error)
-                return ["store"]
-            return []
-
-        return await self._generating.respond(request, exchange, keep)
+    async def _keep(self, request: Request, exchange: responses.Respond) -> list[str]:
+        """A full disk is no reason to lose the reply as well."""
+        try:
+            if record := exchange.record():
+                await self._store.put(request.state.caller, record)
+        except ShunterError as error:
+            _log.warning("A response was not stored. %s", error)
+            return ["store"]
+        return []
 
     async def _count(self, request: Request) -> Response:
-        exchange = await self._decode(request)
+        exchange = await self._decode(request, await read_body(request))
         return await self._counter.count(request, exchange.call, responses.encode_count)
 
     async def _get(self, request: Request) -> Response:
@@ -70,8 +65,8 @@ class ResponsesRoutes:
         record = await self._store.get(request.state.caller, wanted)
         return json_response(responses.encode_items(wanted, record, request.query_params))
 
-    async def _decode(self, request: Request) -> responses.Respond:
-        fields = await decode_body(request, Fields.parse)
+    async def _decode(self, request: Request, body: bytes) -> responses.Respond:
+        fields = await decoded(body, Fields.parse)
         earlier = await self._store.recall(request.state.caller, *responses.references(fields))
         # In a thread, since a short body may refer to a long conversation.
         can_store = self._store.enabled

@@ -124,6 +124,23 @@ class Catalog:
         known = [model.entry.name for model in await self.known(caller)]
         raise NotFound(f"The model {name!r} was not found." + suggest(name, known), field="model")
 
+    def why(self, name: str | None, model: Model) -> str:
+        """How `find` came from the one to the other."""
+        own = model.entry.name
+        if not name:
+            place = "`default_model`" if self.default else "first"
+            return f"The request names no model, and {own} is the {place}"
+        if names.canonical(name) != names.canonical(own) and model in self.configured:
+            kind = "is an alias" if self.lineup.named(name) else "matches an alias pattern"
+            return f"{name[:200]!r} {kind} of {own}"
+        if model in self.configured:
+            return f"{own} is in the config or on the command line"
+        if self.store.has(name):
+            return f"{own} is in the store"
+        if self.folder and model in self.folder.models():
+            return f"{own} is in the models folder"
+        return f"{own} is offered by a server, or by Ollama's store"
+
     async def models(self, caller: Caller = ANYONE, max_age: float = 0) -> list[Model]:
         offered = [model for each in await self._refreshed(max_age) for model in each.models()]
         listed: dict[str, Model] = {}

@@ -24,6 +24,7 @@ from shunter_gateway.models.entries import Entry
 from shunter_gateway.pool.deployment import Deployment
 from shunter_gateway.pool.instance import Instance
 from shunter_gateway.pool.pool import Pool, Report
+from shunter_gateway.previews import Preview, preview_on
 
 __all__ = ["Model", "Report"]
 
@@ -113,9 +114,10 @@ class _Dressed(Engine):
         self._entry = entry
 
     def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
-        if self._entry.adapter:
-            request = replace(request, adapter=self._entry.adapter)
-        return self._engine.generate(self._entry.shaping.chat(request))
+        return self._engine.generate(self._dressed(request))
+
+    async def preview(self, request: ChatRequest) -> Preview:
+        return await preview_on(self._engine, self._dressed(request))
 
     async def tokenize(self, request: ChatRequest) -> Tokenized:
         return await self._engine.tokenize(self._entry.shaping.chat(request))
@@ -128,3 +130,8 @@ class _Dressed(Engine):
 
     async def rerank(self, request: RerankRequest) -> Scores:
         return await self._engine.rerank(request)
+
+    def _dressed(self, request: ChatRequest) -> ChatRequest:
+        if self._entry.adapter:
+            request = replace(request, adapter=self._entry.adapter)
+        return self._entry.shaping.chat(request)

@@ -46,7 +46,14 @@ class Admitted(NamedTuple):
         return [need for need, fate in self.fates.items() if fate is Fate.IGNORED]
 
 
-def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admitted:
+class Judged(NamedTuple):
+    whole: ChatRequest
+    fates: dict[str, Fate]
+    added_stops: bool
+
+
+def judge(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Judged:
+    """The request with its defaults, and each field's fate, be that a refusal."""
     if len(asked.extra) > _MOST_EXTRA_FIELDS:
         raise InvalidRequest(f"The request has more than {_MOST_EXTRA_FIELDS} unknown fields.")
     if not info.generates:
@@ -69,6 +76,13 @@ def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admi
     added_stops = not set(whole.sampling.stop) <= set(info.defaults.stop)
     if added_stops and (whole.tools or can_line_up or "thinking" in by_dialect or call.names_stop):
         fates["stop"] = Fate.EMULATED
+    return Judged(whole, fates, added_stops)
+
+
+def admit(asked: ChatRequest, call: Call, entry: Entry, info: ModelInfo) -> Admitted:
+    whole, fates, added_stops = judge(asked, call, entry, info)
+    capabilities, style = info.capabilities, entry.host.style
+    by_dialect = remote.emulated(capabilities, style)
     if refused := next((need for need in fates if fates[need] is Fate.REFUSED), None):
         raise _refusal(refused, call, entry)
     if call.beam_search:

@@ -26,6 +26,7 @@ class Dispatch:
         self.trace = trace
         self.asked = model
         self.replica: Replica | None = None
+        self.why_replica: str | None = None
         self._catalog = catalog
         self._fallbacks = list(fallbacks)
         self._last_resorts: list[Model] = []
@@ -47,6 +48,7 @@ class Dispatch:
         """Begin with a fallback, if no replica of the model itself is well."""
         if self._fallbacks and self.model.deployment.in_trouble:
             self._last_resorts.append(self.model)
+            self.trace.notes.append(f"{self.model.entry.name} is failing")
             await self._next_model()
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -90,7 +92,8 @@ class Dispatch:
                 await held.enter_async_context(deployment.turn(trace.caller, quick=quick))
             finally:
                 trace.queue += (admitted := time.perf_counter()) - began
-            self.replica = replica = deployment.choose(request, self._tried, note=not quick)
+            replica, self.why_replica = deployment.choose(request, self._tried, note=not quick)
+            self.replica = replica
             self._tried.add(replica)
             trace.replica = replica.label if len(deployment.replicas) > 1 else None
             held.enter_context(replica.judged(vouches=not quick))

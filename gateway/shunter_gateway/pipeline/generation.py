@@ -6,13 +6,14 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from shunter import Echo, Event, ModelInfo, ShunterError, Start, Unsupported
+from shunter import Echo, Engine, Event, ModelInfo, ShunterError, Start, Unsupported
 from shunter_gateway.config import Config
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import Admitted, admit, client_name
 from shunter_gateway.pipeline.beginning import Events
 from shunter_gateway.pipeline.choices import interleave
 from shunter_gateway.pipeline.dispatch import Dispatch
+from shunter_gateway.pipeline.explanation import Explanation
 from shunter_gateway.pipeline.links import with_pictures
 from shunter_gateway.pipeline.replies import replies_to
 from shunter_gateway.pipeline.tally import Tally
@@ -27,6 +28,8 @@ class Generation:
         self.dispatch = dispatch
         self.ignored: dict[str, None] = {}  # an ordered set
         self.dropped_turns = 0
+        self.explanation: Explanation | None = None
+        """If one is put here, each step is noted in it."""
         self._call = call
         self._config = config
         self._strict = strict
@@ -35,12 +38,12 @@ class Generation:
     def model(self) -> Model:
         return self.dispatch.model
 
-    async def events(self) -> AsyncGenerator[tuple[int, Event], None]:
-        """Each event of each choice, with the choice's index."""
+    async def events(self, *, dry: bool = False) -> AsyncGenerator[tuple[int, Event], None]:
+        """Each event of each choice, with the choice's index. A `dry` run stops short of any."""
         answered = False
         while True:
             try:
-                async with aclosing(self._attempt()) as events:
+                async with aclosing(self._attempt(dry)) as events:
                     async for item in events:
                         answered = True
                         yield item
@@ -50,7 +53,7 @@ class Generation:
                     raise
                 await self.dispatch.fail_over(error)
 
-    async def _attempt(self) -> AsyncGenerator[tuple[int, Event], None]:
+    async def _attempt(self, dry: bool) -> AsyncGenerator[tuple[int, Event], None]:
         call, dispatch = self._call, self.dispatch
         keep_alive = self._begin()
         if not call.requests and call.keep_alive == 0:
@@ -58,8 +61,10 @@ class Generation:
             return
         prompts = await self._admit(await dispatch.prepare())
         first = prompts[0].request if prompts else None
-        async with dispatch.lease(keep_alive, first, quick=not prompts) as engine:
-            if not prompts:
+        async with dispatch.lease(keep_alive, first, quick=dry or not prompts) as engine:
+            if prompts and self.explanation:
+                await self._explain(self.explanation, prompts[0], engine, dry)
+            if dry or not prompts:
                 return
             # Nothing goes out until every prompt is accepted, so that a refusal gets a status.
             unaccepted = set(range(len(prompts)))
@@ -83,11 +88,13 @@ class Generation:
                                 yield item
                             held.clear()
             except ShunterError as error:
-                raise _in_clients_terms(error, call) if is_mistake(error) else error from None
+                raise _in_clients_terms(error, call) from None
 
     def _begin(self) -> float | None:
         """Forget what an earlier attempt reported. Return the `keep_alive` that is granted."""
         self.ignored, self.dropped_turns = {}, 0
+        if self.explanation:
+            self.explanation.begin(self._call, self.dispatch)
         self._pass_over(self._call.ignored)
         if (keep_alive := self.dispatch.keep_alive(self._call.keep_alive)) != self._call.keep_alive:
             self._pass_over(["keep_alive"])
@@ -95,6 +102,8 @@ class Generation:
 
     async def _admit(self, info: ModelInfo) -> list[Admitted]:
         call, prompts = self._call, []
+        if self.explanation and call.requests:
+            self.explanation.note_request(call, self.dispatch, info)
         for request in call.requests:
             admitted = admit(request, call, self.model.entry, info)
             self._pass_over(client_name(need, call) for need in admitted.ignored)
@@ -105,6 +114,18 @@ class Generation:
             prompts.append(admitted._replace(request=request))
         return prompts
 
+    async def _explain(
+        self, explanation: Explanation, prompt: Admitted, engine: Engine, dry: bool
+    ) -> None:
+        explanation.note_route(self.dispatch)
+        try:
+            ignored = await explanation.note_prompt(prompt, engine)
+        except ShunterError as error:
+            if dry:  # a real request is left to meet its own errors
+                raise _in_clients_terms(error, self._call) from None
+        else:
+            self._pass_over(client_name(need, self._call) for need in ignored)
+
     def _shaped(self, replies: list[Events], prompts: Sequence[Admitted]) -> list[Events]:
         if prompts[0].whole.logprobs is not None:
             return replies  # they would no longer line up with the text
@@ -113,6 +134,8 @@ class Generation:
 
     def _pass_over(self, fields: Iterable[str]) -> None:
         names = list(dict.fromkeys(fields))
+        if self.explanation:
+            self.explanation.note_ignored(names)
         if self._strict:
             refuse_in_strict_mode(names)
         self.ignored.update(dict.fromkeys(names))
@@ -120,6 +143,8 @@ class Generation:
 
 def _in_clients_terms(error: ShunterError, call: Call) -> ShunterError:
     """An engine names a field as the contract does."""
+    if not is_mistake(error):
+        return error
     if error.field in (None, "prompt") or not (field := call.field_names.get(error.field or "")):
         return error
     return type(error)(error.message.replace(f"`{error.field}`", f"`{field}`"), field=field)

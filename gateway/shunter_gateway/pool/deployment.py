@@ -89,25 +89,25 @@ class Deployment:
 
     def choose(
         self, request: ChatRequest | None, tried: Collection[Replica] = (), *, note: bool = True
-    ) -> Replica:
-        """The one that holds the request's prefix, unless it is overloaded; else the idlest."""
+    ) -> tuple[Replica, str | None]:
+        """The one that holds the request's prefix, unless it is overloaded. Also says why."""
         if len(self.replicas) == 1:
-            return self.replicas[0]
+            return self.replicas[0], None
         self._start_missing()
         untried = [replica for replica in self.replicas if replica not in tried]
         sound = [replica for replica in untried if not replica.trouble]
         choices = [replica for replica in untried if replica.ready] or sound or untried
-        idlest = min(choices, key=lambda each: (each.instance.requests, each.last_chosen))
+        chosen = min(choices, key=lambda each: (each.instance.requests, each.last_chosen))
+        most = min(self._concurrency, 2 * chosen.instance.requests + _TOLERATED_LEAD)
         prefixes = prefixes_of(request) if request else []
-        chosen = self._affinity.holder(prefixes)
-        most = min(self._concurrency, 2 * idlest.instance.requests + _TOLERATED_LEAD)
-        if chosen is None or chosen not in choices or chosen.instance.requests >= most:
-            chosen = idlest
-            if note:
-                chosen.last_chosen = time.monotonic()
+        holder, why = self._affinity.holder(prefixes), "is the least busy"
+        if holder and holder in choices and holder.instance.requests < most:
+            chosen, why = holder, "has seen this conversation"
+        elif note:
+            chosen.last_chosen = time.monotonic()
         if note:
             self._affinity.remember(prefixes, chosen)
-        return chosen
+        return chosen, f"{chosen.label} {why}"
 
     def keep_up(self) -> None:
         if self.config.preload and not self.queue.paused:

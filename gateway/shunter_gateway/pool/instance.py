@@ -27,7 +27,7 @@ _SOUND_AFTER = 60  # seconds of life, after which a crash is no part of a series
 class Instance:
     def __init__(self, host: Host, config: ModelConfig, pool: Pool, advice: str | None) -> None:
         """`advice` is added to the error, should the weights not load."""
-        self.host = host
+        self.host = self._budgeted = host
         self.config = config
         self.info: ModelInfo | None = None
         self.file_facts: list[tuple[str, int, int]] = []
@@ -161,9 +161,12 @@ class Instance:
         return next(seconds for seconds in wishes if seconds is not None)
 
     def _fitted(self) -> Host:
+        """The same one while the budget stays, as a host remembers what a Ray node told it."""
         ram, gpu = self._pool.budget
         spec = replace(self.host.spec, memory=ram, gpu_memory=gpu or None)
-        return dataclasses.replace(self.host, spec=spec)
+        if spec != self._budgeted.spec:
+            self._budgeted = dataclasses.replace(self.host, spec=spec)
+        return self._budgeted
 
     async def _prepare(self) -> ModelInfo:
         self._require_open()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from shunter import (
+    Cached,
     ChatRequest,
     Echo,
     Engine,
@@ -27,7 +28,9 @@ from shunter import (
 from shunter_gateway.capabilities import PromptStyle
 from shunter_gateway.conversation import images_in
 from shunter_gateway.dialects.plan import Plan, Stage
+from shunter_gateway.previews import Preview
 from shunter_gateway.prompting.decoding import known_ids, spell
+from shunter_gateway.prompting.earlier import EarlierPrompts, parting
 from shunter_gateway.prompting.grammar import grammar_for
 from shunter_gateway.prompting.prompt import Prompt, PromptBuilder
 from shunter_gateway.prompting.template import ChatTemplate
@@ -60,10 +63,12 @@ class PromptedEngine(Engine):
             t for t, sign in self._signs.of_token.items() if sign in self._signs.dialect.ends
         }
         self._ends = {*engine.tokenizer.end_ids, *own_ends}
+        self._earlier = EarlierPrompts() if type(engine).cached is TokenEngine.cached else None
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
-        sizes = {i: await self._engine.image_size(i) for i in images_in(request.messages)}
-        job = await asyncio.to_thread(self._prepare, request, sizes)
+        job = await self._job(request)
+        if self._earlier:
+            self._earlier.add(job.asked)
         transcript, asked = self._transcript(job.plan), job.asked
         start, finish = None, None
         while not finish:
@@ -94,6 +99,10 @@ class PromptedEngine(Engine):
         for event in transcript.finish(self._finish(finish, start, job, transcript)):
             yield event
 
+    async def preview(self, request: ChatRequest) -> Preview:
+        job = await self._job(request)
+        return await asyncio.to_thread(self._preview, job, await self._engine.cached(job.asked))
+
     async def tokenize(self, request: ChatRequest) -> Tokenized:
         prompt = await asyncio.to_thread(self._prompts.build, request, sys.maxsize)
         return Tokenized(tokens=tuple(prompt.tokens), end_ids=tuple(self._tokenizer.end_ids))
@@ -104,6 +113,23 @@ class PromptedEngine(Engine):
 
     async def close(self) -> None:
         await self._engine.close()
+
+    async def _job(self, request: ChatRequest) -> _Job:
+        sizes = {i: await self._engine.image_size(i) for i in images_in(request.messages)}
+        return await asyncio.to_thread(self._prepare, request, sizes)
+
+    def _preview(self, job: _Job, cached: Cached | None) -> Preview:
+        nearest = self._earlier.nearest(job.asked) if self._earlier else cached and cached.nearest
+        return Preview(
+            text=spell(self._tokenizer, job.prompt.tokens),
+            tokens=job.prompt.size,
+            context=job.prompt.size + job.room,
+            dropped_turns=job.prompt.dropped_turns,
+            sampling=job.asked.sampling,
+            ignored=job.ignored,
+            cached=cached.tokens if cached else None,
+            parting=parting(self._tokenizer, job.prompt.tokens, nearest or ()),
+        )
 
     def _prepare(self, request: ChatRequest, image_sizes: Mapping[Image, int]) -> _Job:
         context = min(request.context or self._engine.context, self._engine.context)

@@ -16,6 +16,7 @@ from shunter_gateway.service.settings import Settings
 from shunter_gateway.service.upkeep import Upkeep
 from shunter_gateway.service.watching import Watch
 from shunter_gateway.state import State
+from shunter_gateway.telemetry.bodies import Bodies
 from shunter_gateway.telemetry.metrics import Metrics
 from shunter_gateway.telemetry.recent import Recent
 
@@ -32,6 +33,7 @@ class Service:
         self.state = State(settings.config, settings.resolver.home)
         self.metrics = Metrics(catalog.pool)
         self.recent = Recent()
+        self.bodies = Bodies()
         self.upkeep = Upkeep(catalog, wanted)
         self.tls: ssl.SSLContext | None = None
         if settings.tls_files:
@@ -89,6 +91,8 @@ class Service:
         _log.info("Reloaded %s: %s.", old.file, "; ".join(differences(old, new)) or "no change")
         self.settings = new
         self.state.reconfigure(new.config)
+        if not new.config.keep_bodies:
+            self.bodies.clear()
         catalog.pool.budget = new.budget
         await self._changeover.apply([*new.entries, *kept])
         catalog.default = trial.default

@@ -48,6 +48,9 @@ class Trace:
     def elapsed(self) -> float:
         return time.perf_counter() - self._began if self.seconds is None else self.seconds
 
+    def is_visible_to(self, caller: Caller) -> bool:
+        return caller.see_all or caller.name == self.caller.name
+
     def fail(self, error: ShunterError) -> None:
         """A copy is kept, as the error's traceback would keep the request's body alive."""
         self.error = type(error).__new__(type(error))

@@ -49,7 +49,7 @@ class Archive:
     def fetch(self, slot: Slot, prompt: list[int], done: Callable[[], None]) -> bool:
         """Begin to fill a newly claimed slot. False if the disk can have nothing for it."""
         have, claim = len(slot.tokens), slot.last_used
-        if len(prompt) < max(WORTH_KEEPING, have + 2 * BLOCK):
+        if not _worth_fetching(prompt, have):
             return False
         entries = self._entries(slot.scope, prompt[:-1], have)
 
@@ -68,6 +68,11 @@ class Archive:
 
         read_next()
         return True
+
+    def reach(self, scope: Scope, prompt: list[int], have: int) -> int:
+        """How far `fetch` would get. It reads the files, and so is for any other thread."""
+        entries = self._entries(scope, prompt[:-1], have) if _worth_fetching(prompt, have) else ()
+        return max((entry.end for entry in entries), default=have)
 
     @property
     def unstored(self) -> list[Slot]:
@@ -157,6 +162,10 @@ class Archive:
         """It ends before the first image, whose cells are not one for each position."""
         text = list(itertools.takewhile(lambda cell: not is_image(cell), tokens))
         return Chain(ascii((self._seeds[scope.adapter], scope.salt)), text)
+
+
+def _worth_fetching(prompt: list[int], have: int) -> bool:
+    return len(prompt) >= max(WORTH_KEEPING, have + 2 * BLOCK)
 
 
 def _report(work: Future[None]) -> None:

@@ -87,6 +87,13 @@ class PrefixCache:
         best = max(self.slots, key=lambda s: (reusable[s], not s.busy, -len(s.tokens)))
         return Match(best, reusable[best], max(commons.values(), default=0))
 
+    def nearest(self, tokens: list[int], scope: Scope) -> list[int]:
+        """What shares the longest beginning with `tokens`. Of equals, the one last used."""
+        own = [slot for slot in self.slots if slot.scope == scope and slot.tokens]
+        commons = self._tree.common_lengths(tokens, {slot.id for slot in own})
+        best = max(own, key=lambda s: (commons[s.id], s.busy, s.last_used), default=None)
+        return best.tokens.copy() if best else []
+
     def cells_pinned_with(self, match: Match) -> int:
         """The cells that could not be evicted once `match` were claimed."""
         overlap = self._tree.shared_length(match.slot.id, self._busy())
