@@ -8,6 +8,7 @@ run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
 
 test: .venv/.dev ## All that the small models and real peers can show
+	@$(BIN)/python -m compileall -q shunter protocols engines gateway tests/support # for many starts
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev

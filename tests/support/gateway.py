@@ -30,7 +30,7 @@ def free_port():
 
 
 def environment(folder, **overrides):
-    """It sees neither the user's own data, nor the user's own Ollama, nor Ollama's registry."""
+    """It sees neither the user's own data, nor the user's servers, nor Ollama's registry."""
     own = {
         "SHUNTER_HOME": str(folder / "home"),
         "OLLAMA_HOST": f"127.0.0.1:{free_port()}",
@@ -38,7 +38,8 @@ def environment(folder, **overrides):
         "SHUNTER_REGISTRIES": f"http://127.0.0.1:{free_port()}",
         "PYTHONPATH": str(ROOT),
     }
-    return os.environ | own | overrides
+    inherited = {k: v for k, v in os.environ.items() if k not in ("SHUNTER_URL", "SHUNTER_API_KEY")}
+    return inherited | own | overrides
 
 
 def run_shunter(folder, *arguments, env=None, command=SHUNTER):
@@ -87,7 +88,7 @@ class Gateway:
 
         return anthropic.Anthropic(base_url=self.url, api_key="unused", max_retries=0)
 
-    def post(self, path, headers=None, **body):
+    def post(self, path, /, headers=None, **body):
         return self.http.post(path, json=body, headers=headers)
 
     def chat(self, model, text="Hi", headers=None, **fields):

@@ -136,6 +136,21 @@ def rm(models: ModelNames, url: Url = DEFAULT_URL, config: Config = None) -> Non
 
 
 @app.command()
+def explain(
+    file: Annotated[Path, typer.Argument(help="A request's JSON body. - is stdin.")],
+    path: Annotated[
+        str | None, typer.Option(metavar="ROUTE", help="Default: /v1/chat/completions.")
+    ] = None,
+    url: Url = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Show a request's route, settings, prompt and cache hit."""
+    from shunter_gateway.cli import explaining
+
+    explaining.run(url, file, path, as_json=as_json)
+
+
+@app.command()
 def init(
     file: Annotated[Path | None, typer.Argument(help="Default: shunter.yaml, here.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,

@@ -61,7 +61,7 @@ async def _check_folder(setup: Setup, folder: ModelsFolder) -> list[ConfigError]
         print(f"warning: {one_line(note)}", file=sys.stderr)
     problems = [ConfigError(message) for message in folder.survey.errors]
     try:
-        setup.check_default()
+        setup.settings.check_names(setup.catalog)
     except ConfigError as error:
         problems.append(error)
     return problems

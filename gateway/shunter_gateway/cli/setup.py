@@ -40,6 +40,3 @@ class Setup:
         if (model := self.catalog.add(entry)) is None:
             raise entry.setting.error('"*" needs an engine, so it belongs in a config file.')
         return model
-
-    def check_default(self) -> None:
-        self.settings.check_names(self.catalog)

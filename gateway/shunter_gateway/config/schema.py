@@ -49,24 +49,33 @@ class Resources(Struct, frozen=True, kw_only=True):
 
 class ModelConfig(ShapingConfig, frozen=True, kw_only=True):
     engine: _Name = "auto"
+    """An engine's name, `auto`, or `module:Class` for a file beside the config."""
     model: _Name | None = None
-    """The entry's own name, if it is left out."""
+    """A hub id, a file, a folder or a server's name for it. The entry's own name, if left out."""
     context: Annotated[int, Meta(ge=16, le=2**31 - 1)] | None = None
+    """Tokens that one request may use, prompt and reply together."""
     aliases: tuple[_Name, ...] = ()
+    """More names. `*` and `?` make a pattern."""
     preload: bool = False
+    """Load it at start, and keep it loaded."""
     defaults: Sampling = Sampling()
+    """Sampling values for requests that give none."""
     options: dict[str, Any] = {}
     """Checked against the engine's own schema, once the engine is known."""
     capabilities: tuple[str, ...] | dict[str, bool] | None = None
     """A list replaces the engine's; a mapping switches some on or off."""
     overflow: Literal["error", "truncate"] = "error"
+    """`truncate` drops the oldest turns of a conversation that does not fit."""
     placement: Literal["process", "inline", "ray"] | None = None
+    """Where the engine runs: in a worker, in the gateway, or on a Ray cluster."""
     python: _Name | None = None
+    """Another interpreter for the worker."""
     adapters: dict[str, _Name] = {}
     """LoRA adapters: each key is a model name of its own, and each value a file or a folder."""
     chat_template: _Name | None = None
     """A Jinja file."""
     dialect: _Name | None = None
+    """How the model writes tool calls and reasoning."""
     memory: Size | None = None
     """What it takes once loaded, in place of the engine's estimate."""
     keep_alive: Duration | None = None
@@ -78,6 +87,7 @@ class ModelConfig(ShapingConfig, frozen=True, kw_only=True):
     hang_seconds: Annotated[float, Meta(gt=0, le=86400)] = 1800
     """A worker that owes an answer and sends nothing for so long is restarted."""
     fallbacks: tuple[_Name, ...] = ()
+    """Models to turn to, in order, if it fails before its first output."""
     replicas: (
         Annotated[int, Meta(ge=1, le=1024)]
         | Annotated[tuple[dict[str, Any], ...], Meta(min_length=1)]
@@ -124,8 +134,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     models: tuple[_Name, ...] | None = None
     """Names and patterns. Left out, it means all."""
     rpm: _Positive | None = None
+    """Requests per minute."""
     tpm: _Positive | None = None
-    """Requests and tokens per minute."""
+    """Tokens per minute."""
     priority: int = 0
     """Of two that wait, the higher goes first."""
     manage: bool = False
@@ -161,10 +172,15 @@ class TlsConfig(Struct, frozen=True, kw_only=True):
 class Config(Struct, frozen=True, kw_only=True):
     models: dict[str, ModelConfig] = {}
     models_dir: _Name | None = None
+    """A folder of GGUF and YAML files."""
     default_model: _Name | None = None
+    """Serves requests that name none."""
     strict: bool = False
+    """Whether a field that would be ignored is a 400."""
     allowed_hosts: tuple[_Name, ...] = ()
+    """More `Host` names to accept, such as a reverse proxy's."""
     allowed_origins: tuple[_Name, ...] = ()
+    """More web origins that may call."""
     image_links: bool | ImageLinksConfig = False
     responses: ResponsesConfig = ResponsesConfig()
     keys: tuple[KeyConfig, ...] = ()
@@ -172,8 +188,9 @@ class Config(Struct, frozen=True, kw_only=True):
     """Whether each key has prompt caches of its own."""
     tls: TlsConfig | None = None
     memory: Size | None = None
+    """The budget for loaded models, such as 16GiB."""
     gpu_memory: Size | None = None
-    """These two are the budget for loaded models."""
+    """The same on GPUs, all of them together."""
     state: _Name | None = None
     """A redis:// URL, where several gateways share rate limits and stored responses."""
     ray: _Name = "auto"

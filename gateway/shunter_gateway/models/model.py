@@ -23,10 +23,8 @@ from shunter_gateway import version
 from shunter_gateway.models.entries import Entry
 from shunter_gateway.pool.deployment import Deployment
 from shunter_gateway.pool.instance import Instance
-from shunter_gateway.pool.pool import Pool, Report
+from shunter_gateway.pool.pool import Pool
 from shunter_gateway.previews import Preview, preview_on
-
-__all__ = ["Model", "Report"]
 
 
 class Model:

@@ -7,7 +7,7 @@ from shunter_gateway.pool.policy import Memory
 from shunter_gateway.pool.pool import Pool
 from shunter_gateway.telemetry.metrics import Metrics
 from shunter_gateway.telemetry.trace import Trace
-from tests.support.gateway import PUPPET, serving, wait_until
+from tests.support.gateway import ABLE_PUPPET, serving, wait_until
 from tests.support.routes import ROUTES
 
 USAGE = {"prompt_tokens": 30, "completion_tokens": 11, "cached_tokens": 20}
@@ -29,7 +29,11 @@ def samples(text):
 @pytest.fixture
 def gateway(tmp_path):
     keys = [{"name": "ann", "key": "sesame", "see_all": True}]
-    config = {"models": {"m": {"engine": PUPPET, "memory": "1GiB"}}, "keys": keys, "memory": "2GiB"}
+    config = {
+        "models": {"m": {"engine": ABLE_PUPPET, "memory": "1GiB"}},
+        "keys": keys,
+        "memory": "2GiB",
+    }
     with serving(tmp_path, config, "--log-format", "json") as gateway:
         gateway.http.headers["x-api-key"] = "sesame"
         yield gateway

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.gateway import PUPPET, serving, wait_until
+from tests.support.gateway import ABLE_PUPPET, PUPPET, serving, wait_until
 from tests.support.routes import on_every_route
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -19,7 +19,7 @@ def gateway(tmp_path_factory):
     single = {"engine": PUPPET, "placement": "inline", "concurrency": 1}
     priorities = {"admin": 0, "ann": 0, "bob": 0, "chat": 5, "batch": -5}
     config = {
-        "models": {"one": single, "short": single | {"queue": 0}},
+        "models": {"one": single, "short": single | {"queue": 0, "engine": ABLE_PUPPET}},
         "keys": [
             {"name": name, "key": f"{name}-key", "priority": priority, "see_all": True}
             for name, priority in priorities.items()

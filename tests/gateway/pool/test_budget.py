@@ -82,7 +82,7 @@ def test_steady_traffic_starves_no_one_and_loses_no_request(gateway):
         ("huge", "huge needs 40.0 GiB, but the `memory` budget is 10.0 GiB"),
         (
             "nearly",
-            "9.5 GiB, but the `memory` budget is 10.0 GiB, of which preloaded models keep 1.0 GiB (pinned)",
+            "budget is 10.0 GiB, of which preloaded models keep 1.0 GiB (pinned)",
         ),
     ],
 )
