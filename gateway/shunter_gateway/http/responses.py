@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Scope
 
@@ -46,7 +47,8 @@ def failure_response(
 ) -> Response:
     """In the shape of the API that the request was for. The error also goes into its trace."""
     scope["state"]["trace"].fail(error)
-    usual_status, body = encode_error(scope["path"], error)
+    is_shared = scope["path"].startswith("/v1/models") and speaks_anthropic(Headers(scope=scope))
+    usual_status, body = encode_error("/v1/messages" if is_shared else scope["path"], error)
     headers = dict(headers or {})
     if error.retry_after is not None and math.isfinite(error.retry_after):
         headers["retry-after"] = str(max(0, math.ceil(error.retry_after)))
@@ -57,6 +59,11 @@ def encode_error(path: str, error: ShunterError) -> tuple[int, Json]:
     api = next((api for start, api in _APIS.items() if path.startswith(start)), openai)
     status, body = api.encode_error(error)
     return status, body
+
+
+def speaks_anthropic(headers: Headers) -> bool:
+    """Its model list has the same path as OpenAI's."""
+    return "anthropic-version" in headers
 
 
 def reportable(error: Exception) -> ShunterError:

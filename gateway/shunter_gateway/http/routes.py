@@ -15,7 +15,7 @@ from shunter_gateway.http.explaining import Explaining
 from shunter_gateway.http.generation import Generating
 from shunter_gateway.http.ollama_models import OllamaModels
 from shunter_gateway.http.requests import decoded, read_body
-from shunter_gateway.http.responses import json_response
+from shunter_gateway.http.responses import json_response, speaks_anthropic
 from shunter_gateway.http.status import StatusRoutes
 from shunter_gateway.http.stored_responses import ResponsesRoutes
 from shunter_gateway.http.tokenizing import Tokenizing
@@ -69,7 +69,7 @@ class Routes:
     async def _list_models(self, request: Request) -> Response:
         models = await self._catalog.models(request.state.caller)
         cards: Sequence[ModelCard] = await asyncio.gather(*map(card_of, models))
-        if not _speaks_anthropic(request):
+        if not speaks_anthropic(request.headers):
             return json_response(openai.encode_models(cards))
         aliased = [  # Claude Code lists only names that begin with "claude"
             replace(card, name=alias)
@@ -83,14 +83,9 @@ class Routes:
         if not (name := request.path_params["name"]):
             return await self._list_models(request)
         card = await card_of(await self._catalog.find(name, request.state.caller))
-        api = anthropic if _speaks_anthropic(request) else openai
+        api = anthropic if speaks_anthropic(request.headers) else openai
         return json_response(api.encode_model(replace(card, name=name)))
 
     async def _count_tokens(self, request: Request) -> Response:
         exchange = await decoded(await read_body(request), anthropic.Messages)
         return await self._tokenizing.count(request, exchange.call, anthropic.encode_count)
-
-
-def _speaks_anthropic(request: Request) -> bool:
-    """Its model list has the same path as OpenAI's."""
-    return "anthropic-version" in request.headers
