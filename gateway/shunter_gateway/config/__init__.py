@@ -1,6 +1,12 @@
 """`shunter.yaml`: where it is, what it may hold, and errors that point at the line."""
 
-from shunter_gateway.config.files import data_folder, find_config, read_config, read_text
+from shunter_gateway.config.files import (
+    config_places,
+    data_folder,
+    find_config,
+    read_config,
+    read_text,
+)
 from shunter_gateway.config.schema import (
     Caller,
     Config,
@@ -30,6 +36,7 @@ __all__ = [
     "ShapingConfig",
     "Templates",
     "TlsConfig",
+    "config_places",
     "data_folder",
     "find_config",
     "read_config",

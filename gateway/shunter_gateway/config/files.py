@@ -29,9 +29,12 @@ def data_folder() -> Path:
     return Path(home).expanduser().absolute() if home else platformdirs.user_data_path("shunter")
 
 
+def config_places() -> list[Path]:
+    return [folder / name for folder in (Path(), data_folder()) for name in _NAMES]
+
+
 def find_config() -> Path | None:
-    candidates = (folder / name for folder in (Path(), data_folder()) for name in _NAMES)
-    return next(filter(Path.is_file, candidates), None)
+    return next(filter(Path.is_file, config_places()), None)
 
 
 def read_config(path: Path, *, variables: bool = True) -> Setting:

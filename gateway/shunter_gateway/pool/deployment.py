@@ -94,7 +94,7 @@ class Deployment:
         if len(self.replicas) == 1:
             return self.replicas[0], None
         self._start_missing()
-        untried = [replica for replica in self.replicas if replica not in tried]
+        untried = [replica for replica in self.replicas if replica not in tried] or self.replicas
         sound = [replica for replica in untried if not replica.trouble]
         choices = [replica for replica in untried if replica.ready] or sound or untried
         chosen = min(choices, key=lambda each: (each.instance.requests, each.last_chosen))

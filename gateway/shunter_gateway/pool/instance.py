@@ -62,6 +62,13 @@ class Instance:
         return self._engine is not None and not is_alive(self._engine)
 
     @property
+    def stale(self) -> bool:
+        """Whether other weights have been put where the loaded ones were."""
+        with contextlib.suppress(OSError):
+            return bool(self.loaded and self.info and _facts_of(self.info) != self.file_facts)
+        return False
+
+    @property
     def busy(self) -> bool:
         return bool(self.requests or self._loading.running)
 
@@ -207,7 +214,7 @@ class Instance:
         await self._pool.reserve(self, self.need(info))
         self._require_open()
         began = time.monotonic()
-        facts = [(file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in info.files]
+        facts = _facts_of(info)
         try:
             engine = await self._fitted().load()
         except EngineFailure as error:
@@ -221,6 +228,7 @@ class Instance:
 
     async def _unload(self) -> None:
         if not self.busy:
+            self._asked_keep_alive = None  # the wish was about this load
             await self._close_engine()
 
     async def _close_engine(self) -> None:
@@ -255,3 +263,7 @@ class Instance:
     def _require_open(self) -> None:
         if self._pool.closing.is_set():
             raise Busy("Shunter is shutting down.")
+
+
+def _facts_of(info: ModelInfo) -> list[tuple[str, int, int]]:
+    return [(file.name, (facts := file.stat()).st_size, facts.st_mtime_ns) for file in info.files]

@@ -40,7 +40,7 @@ class Changeover:
         for name, entry in wanted.items():
             if not (old := self._serving.get(name)):
                 self._serving[name] = Model(entry, self._pool)
-            elif old.entry.hosts == entry.hosts:
+            elif old.entry.hosts == entry.hosts and not any(i.stale for i in old.deployment.loaded):
                 old.deployment.reconfigure(entry.config)
                 self._serving[name] = Model(entry, self._pool, old.deployment)
             elif name not in self._swaps:
@@ -59,7 +59,8 @@ class Changeover:
 
     async def _swap(self, name: str) -> None:
         old, entry = self._serving[name].deployment, self._wanted[name]
-        new = Deployment(entry.hosts, entry.config, self._pool, inherits=old.replicas)
+        sound = [replica for replica in old.replicas if not replica.instance.stale]
+        new = Deployment(entry.hosts, entry.config, self._pool, inherits=sound)
         fresh = [instance for instance in new.instances if instance not in old.instances]
         outgoing = [instance for instance in old.instances if instance not in new.instances]
         was_loaded = [instance for instance in outgoing if instance.loaded]
@@ -95,8 +96,8 @@ class Changeover:
             await until_switched.enter_async_context(old.queue.drained())
             for instance in outgoing:
                 await instance.abandon()
-        for instance in fresh:
-            await until_switched.enter_async_context(instance.lease())
+        for instance in fresh:  # no lease: one that waited for room would wait for its sibling
+            await instance.load()
 
     def _switch(self, name: str, old: Deployment, new: Deployment) -> None:
         entry = self._wanted[name]  # what needs no new engine may have changed again

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
-from shunter_gateway.config import ConfigError, read_config
+from shunter_gateway.config import ConfigError, config_places, find_config, read_config
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.model import Model
 from shunter_gateway.service.changeover import Changeover
@@ -77,9 +77,9 @@ class Service:
 
     async def _reload(self) -> None:
         old, catalog = self.settings, self.catalog
-        if not old.file:
-            raise ConfigError("Shunter was started without a config file.")
-        new = await asyncio.to_thread(self._read, old.file)
+        if not (file := old.file or find_config()):
+            raise ConfigError("There is no config file.")
+        new = await asyncio.to_thread(self._read, file)
         trial = new.catalog(catalog.pool)
         kept = [
             entry
@@ -88,7 +88,7 @@ class Service:
         ]
         if self.tls and new.tls_files:
             new.load_certificate(self.tls)
-        _log.info("Reloaded %s: %s.", old.file, "; ".join(differences(old, new)) or "no change")
+        _log.info("Reloaded %s: %s.", file, "; ".join(differences(old, new)) or "no change")
         self.settings = new
         self.state.reconfigure(new.config)
         if not new.config.keep_bodies:
@@ -112,7 +112,8 @@ class Service:
         return settings
 
     def _files(self) -> list[Path]:
-        return [*filter(None, [self.settings.file]), *self.settings.tls_files]
+        file = self.settings.file
+        return [file, *self.settings.tls_files] if file else config_places()
 
 
 async def _undying(job: Callable[[], Awaitable[None]]) -> None:

@@ -39,6 +39,9 @@ def gateway(tmp_path_factory):
         "chain": named("first", fallbacks=["meek", "spare"]),
         "mouldy": named("x", fallbacks=["spare"], options={"refuse_to_load": True}),
         "full": named("first", fallbacks=["spare"], concurrency=1, queue=0),
+        "twins": INLINE | {"replicas": 2},
+        "doomed": INLINE | {"replicas": 2},
+        "twice": INLINE | {"fallbacks": ["doomed", "doomed"]},
         "pair": {"engine": PUPPET, "replicas": 2, "preload": True},
     }
     with serving(tmp_path_factory.mktemp("routing"), {"models": models}) as gateway:
@@ -126,6 +129,17 @@ def test_a_killed_replica_costs_no_new_request_and_comes_back(gateway):
     os.kill(gateway.state("pair")["pid"], signal.SIGKILL)
     assert {gateway.say("pair") for _ in range(10)} == {"ok"}
     wait_until(lambda: both_ready(gateway))
+
+
+def test_replicas_that_were_unloaded_all_come_back_with_use(gateway):
+    gateway.say("twins")
+    gateway.ollama.generate("twins", keep_alive=0)
+    wait_until(lambda: gateway.say("twins") and both_ready(gateway, "twins"))
+
+
+def test_a_fallback_may_lead_to_replicas_that_have_all_been_tried(gateway):
+    response = gateway.chat("twice", script=[failing()])
+    assert (response.status_code, "a scripted EngineFailure" in response.text) == (500, True)
 
 
 def test_a_servers_death_and_return_are_found_without_a_request(tmp_path):

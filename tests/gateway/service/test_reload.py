@@ -7,6 +7,7 @@ import yaml
 
 from tests.support.gateway import ABLE_PUPPET, is_running, serving, wait_until
 from tests.support.routes import ROUTES
+from tests.support.tiny_gguf import tiny_gguf
 
 NAME = [{"say": "name"}]
 
@@ -129,6 +130,21 @@ def test_a_replica_is_added_and_a_budget_lowered_without_a_restart(tmp_path):
         gateway.reload(config("2GiB", 2))
         wait_until(lambda: not is_running(other))
         assert (len(gateway.workers()), first in gateway.workers()) == (2, True)
+
+
+def test_a_first_config_is_taken_up_and_so_are_new_weights_in_the_same_place(tmp_path):
+    weights = tiny_gguf(tmp_path / "given.gguf")
+    with serving(tmp_path, None, weights) as gateway:
+        before = gateway.chat("given", max_tokens=1).json()["system_fingerprint"]
+        (tmp_path / "shunter.yaml").write_text(yaml.safe_dump({"models": {"m": puppet("new")}}))
+        wait_until(lambda: gateway.chat("m").is_success)
+        assert gateway.chat("given", max_tokens=1).json()["system_fingerprint"] == before
+
+        tiny_gguf(tmp_path / "next.gguf").replace(weights)
+        gateway.process.send_signal(signal.SIGHUP)
+
+        wait_until(lambda: "given has its new settings" in gateway.log)
+        assert gateway.chat("given", max_tokens=1).json()["system_fingerprint"] != before
 
 
 def test_sigterm_lets_running_and_waiting_requests_finish(tmp_path):
