@@ -81,10 +81,16 @@ class ChatTemplate:
         marks_images = self.traits.knows_images and self._tokenizer.template_marks_images
         if marks_images and images_in(request.messages):
             attempts.insert(0, replace(self.traits, image_parts=True))
-        for traits in attempts[:-1]:
-            with contextlib.suppress(InvalidRequest):
-                return self._finish(self._render(request, traits), request)
-        return self._finish(self._render(request, attempts[-1]), request)
+        try:
+            for traits in attempts[:-1]:
+                with contextlib.suppress(InvalidRequest):
+                    return self._finish(self._render(request, traits), request)
+            return self._finish(self._render(request, attempts[-1]), request)
+        except EngineFailure as error:
+            if self._fault:
+                raise
+            # It got through the probes, so this conversation is the cause.
+            raise InvalidRequest(f"{error} Send less.", field="messages") from None
 
     def passes_over(self, request: ChatRequest) -> Iterator[str]:
         """What of a request has no effect on the prompt."""

@@ -6,8 +6,8 @@ from shunter_gateway.prompting.template import ChatTemplate
 from tests.support.prompts import ByteTokenizer, say
 
 
-def render(source, text="Hi"):
-    request = ChatRequest(messages=(say("user", text),))
+def render(source, text="Hi", **fields):
+    request = ChatRequest(messages=(say("user", text),), **fields)
     return ChatTemplate(ByteTokenizer(source), "test").render(request).text
 
 
@@ -58,6 +58,14 @@ def test_a_hostile_template_is_stopped_with_a_clean_error(source, monkeypatch):
     with pytest.raises(EngineFailure, match="chat template was stopped") as caught:
         render(source)
     assert "<class" not in caught.value.message
+
+
+def test_a_limit_that_only_this_request_reaches_is_its_own_fault(monkeypatch):
+    monkeypatch.setattr(bounds, "SECONDS", 0.2)
+    loops = "{% for a in range(turns or 1) %}{% for b in range(turns or 1) %}"
+    source = loops + "{% endfor %}{% endfor %}{% for m in messages %}{{ m.content }}{% endfor %}"
+    with pytest.raises(InvalidRequest, match="ran for more than"):
+        render(source, template_variables={"turns": 99_999})
 
 
 def test_a_template_cannot_read_files(tmp_path):

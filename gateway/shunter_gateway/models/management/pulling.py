@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shunter import EngineFailure, InvalidRequest, Progress, Unsupported
+from shunter import EngineFailure, InvalidRequest, NotFound, Progress, Unsupported
 from shunter_gateway.config import ConfigError, ModelConfig, Setting
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.management.addresses import Address
@@ -38,10 +38,10 @@ async def pull(catalog: Catalog, name: str, report: Tell, *, any_host: bool = Fa
     try:
         await pull_reference(catalog, name, address.hub_id, catalog.store.folder, report)
     except EngineFailure as error:
-        if address.host or "Check the spelling" not in error.message:
+        if "Check the spelling" not in error.message:
             raise
-        hint = f"If it is an Ollama user's model, pull registry.ollama.ai/{name}"
-        raise EngineFailure(f"{error} {hint}") from None
+        hint = f" If it is an Ollama user's model, pull registry.ollama.ai/{name}"
+        raise NotFound(f"{error}{'' if address.host else hint}", field="model") from None
 
 
 async def pull_reference(
