@@ -73,6 +73,17 @@ def routes(known: Known) -> dict[str, Takes]:
         "GET /metrics": Takes(),
         "GET /shunter/status": Takes(),
         "GET /shunter/requests": Takes(),
+        "GET /shunter/requests/{id}": Takes(),
+        "POST /shunter/explain": Takes(
+            either(
+                record({"path": one_of("/v1/chat/completions"), "body": chat}),
+                record({"path": one_of("/v1/responses"), "body": response}),
+                record({"path": one_of("/v1/messages"), "body": message}),
+                record({"path": one_of("/api/generate"), "body": bodies.ollama_generate(model)}),
+            )
+        ),
+        "GET /ui": Takes(),
+        "GET /ui/{name}": Takes(path=either(one_of("page.css"), TEXT)),
         # OpenAI
         "POST /v1/chat/completions": Takes(chat),
         "POST /v1/completions": Takes(bodies.completion(model)),

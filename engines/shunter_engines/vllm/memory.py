@@ -10,10 +10,10 @@ _GPU_SHARE = 1.0  # 0.92 where vLLM cannot grow its cache, which leaves no room 
 _CPU_SHARE = 0.92
 
 
-def estimate(spec: ModelSpec, weights: int, *, on_gpu: bool) -> int | None:
+def estimate(spec: ModelSpec, weights: int, *, on_gpu: bool) -> int:
     options = spec.options
     if spans_machines(options):
-        return None
+        return 0  # the cluster places it
     copies = positive(options.get("data_parallel_size")) or 1
     ranks = copies * math.prod(
         positive(options.get(f"{kind}_parallel_size")) or 1 for kind in ("tensor", "pipeline")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.msgpack import Decoder
 from msgspec.structs import replace
@@ -60,6 +60,10 @@ class Host:
         if self.placement == "ray":
             return await self._on_ray.describe()
         return await self.plugin.provider.describe(self.spec)
+
+    async def long_metadata(self) -> dict[str, Any]:
+        on_node = self.placement == "ray"  # and too long to be worth fetching
+        return {} if on_node else await self.plugin.provider.long_metadata(self.spec)
 
     async def check(self) -> None:
         if self.placement == "ray":

@@ -69,8 +69,7 @@ class OllamaModels:
         card = await card_of(model)
         if not order.verbose:
             return json_response(ollama.encode_show(card, {}), headers)
-        host = model.entry.host
-        lists = await host.plugin.provider.long_metadata(host.spec)
+        lists = await model.entry.host.long_metadata()
         return await asyncio.to_thread(
             lambda: json_response(ollama.encode_show(card, lists), headers)
         )

@@ -10,15 +10,14 @@ import socket
 from collections.abc import Iterator
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from shunter_gateway.config import ConfigError
 from shunter_gateway.http.app import App
+from shunter_gateway.http.connection import Connection
 from shunter_gateway.service import Service
 
 _log = logging.getLogger("shunter.http")
 _LAST_WORDS = 2  # seconds in which open requests may end with an error of their own
-_WRITE_BUFFER = 4 * 2**20  # most replies fit whole, so that a slow reader's ends on time
 _UNREAD_SECONDS = 300
 
 
@@ -70,7 +69,7 @@ class Signals:
 async def serve(service: Service, listener: socket.socket, host: str, signals: Signals) -> None:
     config = uvicorn.Config(
         App(service, host),
-        http=_Protocol,
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -98,12 +97,6 @@ async def serve(service: Service, listener: socket.socket, host: str, signals: S
     await asyncio.wait([serving], timeout=_LAST_WORDS)
     server.force_exit = True
     await serving
-
-
-class _Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        transport.set_write_buffer_limits(high=_WRITE_BUFFER)
 
 
 class _Server(uvicorn.Server):

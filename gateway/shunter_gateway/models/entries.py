@@ -80,7 +80,7 @@ class Resolver:
         model = (config.model or name).strip()
         plugin, reason = self._choose_engine(config.engine.strip(), model, setting, base)
         _check_capabilities(config, setting["capabilities"])
-        python = config.python and _find_python(config.python, setting["python"], base)
+        python = config.python and _find_python(config, setting["python"], base)
         style = read_style(config, setting, base)
         hosts: list[Host] = []
         for options in _options_by_replica(config, setting):
@@ -192,9 +192,12 @@ def _located(file: str, base: Path) -> str:
     return str(path) if os.path.exists(path) else file.strip()  # noqa: PTH110
 
 
-def _find_python(python: str, setting: Setting, base: Path) -> str:
+def _find_python(config: ModelConfig, setting: Setting, base: Path) -> str:
     # Links stay unresolved: a virtual environment's interpreter is a link to the system's.
+    python = config.python or ""
     path = str(base / os.path.expanduser(python)) if "/" in python else python  # noqa: PTH111
+    if config.placement == "ray":  # only the node can tell
+        return path
     if found := shutil.which(path):
         return found
     raise setting.error(f"There is no interpreter at {path}.")

@@ -94,7 +94,8 @@ class Instance:
     def need(self, info: ModelInfo) -> Memory:
         if self.host.placement == "ray":  # it lies on another machine, and Ray has placed it
             return Memory()
-        size = self.config.memory or info.memory or sum(f.stat().st_size for f in info.files)
+        if (size := self.config.memory or info.memory) is None:
+            size = sum(file.stat().st_size for file in info.files)
         on_gpu = int(size * info.gpu_share) if self._pool.budget.gpu else 0
         return Memory(size - on_gpu, on_gpu)
 

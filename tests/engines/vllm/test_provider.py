@@ -116,7 +116,7 @@ async def test_memory_without_a_budget_and_concurrency(spec, folder, install, mo
 
 async def test_vllms_ray_executor_takes_no_local_budget_and_no_actor(spec, folder, monkeypatch):
     spanning = spec(distributed_executor_backend="ray", pipeline_parallel_size=2)
-    assert (await provider.describe(spanning)).memory is None
+    assert (await provider.describe(spanning)).memory == 0
     assert engine_options(spanning, folder)["distributed_executor_backend"] == "ray"
     monkeypatch.setenv("RAY_RAYLET_PID", "1")
     with pytest.raises(EngineFailure, match="Remove `placement: ray`"):

@@ -3,12 +3,14 @@
 import json
 import random
 import re
+import socket
 
 import pytest
 
 from shunter import InvalidRequest
 from shunter_engines.llamacpp import pictures
 from shunter_gateway import image_links
+from shunter_gateway.http.connection import LARGEST_HEAD
 from shunter_gateway.http.requests import LARGEST_BODY
 from shunter_gateway.pipeline import admission
 from shunter_gateway.prompting import bounds, trial
@@ -39,6 +41,7 @@ DOCUMENTED = {
     "Stop strings": limits.MOST_STOPS,
     "Characters of a stop string": limits.LONGEST_STOP,
     "Inputs to embed or rerank": limits.MOST_INPUTS,
+    "Headers": LARGEST_HEAD,
     "Unknown fields": admission._MOST_EXTRA_FIELDS,
     "Characters of a Go template": go._LONGEST_TEMPLATE,
     "Characters from a Go template": go._LONGEST_PROMPT,
@@ -60,6 +63,13 @@ def test_the_docs_give_the_codes_numbers():
         value for name, value in vars(limits).items() if re.fullmatch("[A-Z][A-Z_]+", name)
     }
     assert constants <= set(said.values())
+
+
+def test_headers_that_never_end_are_refused(puppets):
+    assert puppets.chat("inline", headers={"cookie": "x" * 60_000}).is_success
+    with socket.create_connection(("127.0.0.1", puppets.http.base_url.port), 60) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\ncookie: ".ljust(LARGEST_HEAD + 1, b"x"))
+        assert b"headers are larger than 1 MiB" in connection.recv(4096)
 
 
 def nested(depth):

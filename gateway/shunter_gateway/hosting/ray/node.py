@@ -16,6 +16,7 @@ from shunter_gateway.hosting.loading import as_shunter_error
 from shunter_gateway.hosting.process import Launcher, Worker
 from shunter_gateway.hosting.proxy import WorkerEngine
 from shunter_gateway.hosting.ray.order import Order
+from shunter_gateway.pool import machine
 
 _UNREAD = Decoder(Raw)
 
@@ -95,7 +96,8 @@ class Node:
 def _here(argument: Raw) -> Assignment:
     assignment = msgspec.msgpack.decode(argument, type=Assignment)
     folder = data_folder() / "models" / assignment.spec["folder"]
-    return replace(assignment, spec=assignment.spec | {"folder": str(folder)})
+    own = {"folder": str(folder), "memory": machine.budget().ram}
+    return replace(assignment, spec=assignment.spec | own)
 
 
 async def _nothing() -> AsyncGenerator[object, None]:

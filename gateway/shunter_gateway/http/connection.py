@@ -1,0 +1,32 @@
+"""One client's connection, with a bound on what it holds in each direction."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+LARGEST_HEAD = 2**20
+_WRITE_BUFFER = 4 * 2**20  # most replies fit whole, so that a slow reader's ends on time
+
+
+class Connection(HttpToolsProtocol):
+    _head: int | None = None
+    """The bytes that have come of headers which are not yet complete."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(high=_WRITE_BUFFER)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head is not None and not self.transport.is_closing():
+            self._head += len(data)
+            if self._head > LARGEST_HEAD:
+                self.send_400_response(f"The headers are larger than {LARGEST_HEAD >> 20} MiB.")
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head = 0
+
+    def on_headers_complete(self) -> None:
+        self._head = None
+        super().on_headers_complete()
