@@ -15,6 +15,7 @@ from shunter_gateway.models.entries import Entry
 from shunter_gateway.models.folder import ModelsFolder
 from shunter_gateway.models.model import Model
 from shunter_gateway.models.wildcard import Wildcard
+from shunter_gateway.state import State
 
 
 def run(setup: Setup) -> None:
@@ -33,6 +34,10 @@ def problems(setup: Setup, tell: Callable[[str], None]) -> list[ConfigError]:
 
 async def _check(setup: Setup, tell: Callable[[str], None]) -> list[ConfigError]:
     problems = []
+    try:
+        await State(setup.config, setup.catalog.resolver.home).close()
+    except ConfigError as error:
+        problems.append(setup.settings.root["state"].error(str(error)))
     subjects: list[Model | Wildcard] = [*setup.catalog.configured, *setup.catalog.wildcards]
     if folder := setup.catalog.folder:
         problems += await _check_folder(setup, folder)

@@ -13,7 +13,7 @@ from shunter_gateway.config.quantities import in_units
 
 
 def run(url: str, file: Path | None, *, as_json: bool) -> None:
-    server = Server(url)
+    server = Server(url, patience=None)  # the first listing hashes all the weights
     if server.is_absent():
         display.note(f"No server is up at {server.url}. `shunter serve` would offer these.")
         models = _unserved(file)

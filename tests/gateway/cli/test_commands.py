@@ -126,3 +126,10 @@ def test_a_folder_pulled_with_a_tag_is_served_from_anywhere(tmp_path):
     with serving(tmp_path / "elsewhere", env={"SHUNTER_HOME": str(tmp_path / "home")}) as gateway:
         assert [model.id for model in gateway.openai.models.list()] == ["weights:Q8_0"]
         assert gateway.say("weights:Q8_0", max_tokens=1)
+
+
+def test_check_finds_a_state_that_serve_would_refuse(tmp_path):
+    (tmp_path / "shunter.yaml").write_text("strict: true\nstate: http://:sesame@db\n")
+    result = run_shunter(tmp_path, "check")
+    assert (result.returncode, "sesame" in result.stderr) == (1, False)
+    assert "shunter.yaml:2: state: " in result.stderr

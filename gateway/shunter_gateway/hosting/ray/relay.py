@@ -13,7 +13,7 @@ from shunter_gateway import version
 from shunter_gateway.hosting.frames import Begin, Gone
 from shunter_gateway.hosting.ray.node import Node
 from shunter_gateway.hosting.ray.order import Order
-from shunter_gateway.hosting.service import Service
+from shunter_gateway.hosting.responder import Responder
 
 LEASE_SECONDS = 20
 """How long either side may be silent before the other takes it for dead."""
@@ -25,8 +25,8 @@ class _Seat(asyncio.WriteTransport):
     """Holds what is written to a gateway until it asks."""
 
     def __init__(self, run: Callable[[Begin], AsyncGenerator[object, None]]) -> None:
-        self.service = Service(run)
-        self.service.channel.connection_made(self)
+        self.responder = Responder(run)
+        self.responder.channel.connection_made(self)
         self.silent_seconds = 0
         self._unread: list[bytes] = []
         self._written = asyncio.Event()
@@ -70,21 +70,21 @@ class Relay:
 
     async def send(self, key: str, data: bytes) -> None:
         if seat := self._seats.get(key):
-            seat.service.channel.data_received(data)
+            seat.responder.channel.data_received(data)
 
     async def receive(self, key: str) -> bytes | None:
         return await seat.read() if (seat := self._seats.get(key)) else None
 
     async def leave(self, key: str) -> None:
         if seat := self._seats.pop(key, None):
-            seat.service.cancel_all()
+            seat.responder.cancel_all()
         if not self._seats and self._node and self._node.has_engine:
             self._ending.set()
 
     def _fail(self, news: Gone) -> None:
         self._ending.set()
         for seat in self._seats.values():
-            seat.service.channel.send(news)
+            seat.responder.channel.send(news)
 
     async def _live(self) -> None:
         await self._keep_leases()

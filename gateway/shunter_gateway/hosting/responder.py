@@ -19,7 +19,7 @@ from shunter_gateway.hosting.frames import (
 from shunter_gateway.hosting.loading import as_shunter_error
 
 
-class Service:
+class Responder:
     def __init__(self, run: Callable[[Begin], AsyncGenerator[object, None]]) -> None:
         self.channel = Channel(self._receive)
         self._run = run
