@@ -24,6 +24,8 @@ _CONVENTIONS: dict[str, dict[int, int | None]] = {
 }
 _StopString = Annotated[str, Meta(max_length=LONGEST_STOP)]
 _Stops = _StopString | Annotated[tuple[_StopString, ...], Meta(max_length=MOST_STOPS)]
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+"""Of tokens, or a token's id."""
 Alternatives = Annotated[int, Meta(ge=0, le=MOST_ALTERNATIVES)]
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,", re.IGNORECASE)
 

@@ -31,6 +31,13 @@ def read_format(
     return wanted, dict.fromkeys(_NEEDS, name)
 
 
+def read_named_schema(fields: Fields) -> OutputFormat:
+    """OpenAI's `json_schema`, which its two APIs nest differently."""
+    fields.take("name", str)
+    fields.take("strict", bool)  # a schema is always held to
+    return OutputFormat(kind="json", spec=fields.require("schema", dict[str, Any]))
+
+
 def _borrowed(body: Fields) -> Iterator[tuple[str, OutputFormat | None]]:
     structured = body.child("structured_outputs")
     if structured.peek("structural_tag"):

@@ -1,7 +1,9 @@
 """An unstreamed reply is its events, folded."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from shunter import (
@@ -65,6 +67,13 @@ def fold(events: Sequence[Event]) -> Reply:
                     events=events,
                 )
     raise ValueError("the events hold no Finish")
+
+
+def whole_arguments(arguments: str) -> dict[str, Any] | None:
+    try:
+        return msgspec.json.decode(arguments, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def half_a_call(name: str, arguments: str) -> str:

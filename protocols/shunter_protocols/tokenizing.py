@@ -1,17 +1,13 @@
 """`/tokenize` and `/detokenize`. The body tells vLLM's shape from llama-server's."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
-
-from msgspec import Meta
 
 from shunter import ChatRequest, RawPrompt
+from shunter_protocols.decoding import Count
 from shunter_protocols.exchange import Call, Json
 from shunter_protocols.limits import check_request
 from shunter_protocols.openai.requests import read_conversation
 from shunter_protocols.wire import Fields
-
-_Ids = tuple[Annotated[int, Meta(ge=0, le=2**31 - 1)], ...]
 
 
 class Tokenize:
@@ -64,7 +60,7 @@ class Tokenize:
 class Detokenize:
     def __init__(self, body: bytes) -> None:
         fields = Fields.parse(body)
-        self.tokens: tuple[int, ...] = fields.require("tokens", _Ids)
+        self.tokens: tuple[int, ...] = fields.require("tokens", tuple[Count, ...])
         model = fields.take("model", str) or None
         self.call = Call(model=model, requests=(), ignored=fields.untaken())
 

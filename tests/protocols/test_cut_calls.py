@@ -10,6 +10,7 @@ from shunter_protocols.exchange import Stamp
 from shunter_protocols.reply import fold
 
 STAMP = Stamp(reply_id="1", received=0, elapsed=0, load_seconds=0, fingerprint=None)
+DEEP = '{"q": ' + "[" * 100_000
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,7 @@ STAMP = Stamp(reply_id="1", received=0, elapsed=0, load_seconds=0, fingerprint=N
         ("{}", "length", ["first", "last"], ""),
         ("", "length", ["first"], '{"name": "last", "arguments": '),
         ('{"q', "length", ["first"], '{"name": "last", "arguments": {"q'),
+        pytest.param(DEEP, "length", ["first"], '{"name": "last", "arguments": ' + DEEP, id="deep"),
     ],
 )
 def test_half_a_call_is_text_and_never_a_call(arguments, reason, called, text):

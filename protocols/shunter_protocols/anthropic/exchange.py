@@ -1,9 +1,6 @@
 """Replies to `/v1/messages`, whole and as server-sent events."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from shunter import Logprob, ShunterError, Start, Usage
 from shunter_protocols.anthropic.content import UNSIGNED
@@ -11,7 +8,7 @@ from shunter_protocols.anthropic.errors import encode_error
 from shunter_protocols.anthropic.requests import read_call
 from shunter_protocols.blocks import Block, BlockExchange, Notices
 from shunter_protocols.exchange import Json
-from shunter_protocols.reply import half_a_call
+from shunter_protocols.reply import half_a_call, whole_arguments
 from shunter_protocols.wire import Fields
 
 _REASONS = {
@@ -107,10 +104,9 @@ def _whole(block: Block) -> Json:
         return {"type": "text", "text": block.text}
     if block.kind == "reasoning":
         return _empty(block) | {"thinking": block.text, "signature": block.signature or UNSIGNED}
-    try:
-        return _empty(block) | {"input": msgspec.json.decode(block.text, type=dict[str, Any])}
-    except (msgspec.DecodeError, RecursionError):
+    if (arguments := whole_arguments(block.text)) is None:
         return {"type": "text", "text": half_a_call(block.name, block.text)}
+    return _empty(block) | {"input": arguments}
 
 
 def _usage(usage: Usage | None) -> Json:

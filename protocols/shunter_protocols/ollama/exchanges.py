@@ -2,9 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from shunter import Echo, Event, Finish, Logprob, ReasoningDelta, ShunterError, TextDelta, ToolCall
@@ -13,7 +11,7 @@ from shunter_protocols.logprobs import entries
 from shunter_protocols.ollama.errors import encode_error
 from shunter_protocols.ollama.requests import read_chat, read_generate
 from shunter_protocols.ollama.times import nanoseconds, timestamp
-from shunter_protocols.reply import Reply, fold, half_a_call
+from shunter_protocols.reply import Reply, fold, half_a_call, whole_arguments
 from shunter_protocols.wire import Fields, dump
 
 
@@ -67,9 +65,7 @@ class _Generation(Exchange):
     ) -> Json:
         others: Json = {"thinking": thinking} if thinking else {}
         for call in calls:
-            try:
-                arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
-            except msgspec.DecodeError:
+            if (arguments := whole_arguments(call.arguments)) is None:
                 text += half_a_call(call.name, call.arguments)
                 continue
             whole = others.setdefault("tool_calls", [])

@@ -2,13 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta
 from msgspec.structs import asdict
 
 from shunter import InvalidRequest, Sampling
-from shunter_protocols.decoding import read_sampling
+from shunter_protocols.decoding import Count, read_sampling
 from shunter_protocols.wire import Fields
 
 SYNONYMS = {"num_predict": "max_tokens", "repetition_penalty": "repeat_penalty"}
@@ -20,7 +19,7 @@ def read_parameters(fields: Fields) -> dict[str, Any]:
     names = (*Sampling.__struct_fields__, *SYNONYMS)
     given = {name: value for name in names if (value := fields.peek(name)) is not None}
     read_sampling(fields, SYNONYMS)
-    if context := fields.take("num_ctx", Annotated[int, Meta(ge=0, le=2**31 - 1)]):
+    if context := fields.take("num_ctx", Count):
         given["num_ctx"] = max(context, _SMALLEST_CONTEXT)
     return given
 

@@ -1,9 +1,8 @@
 """The bodies of `/api/chat` and `/api/generate`, as `Call`s."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 from shunter import (
@@ -19,6 +18,7 @@ from shunter import (
     ToolResult,
 )
 from shunter_protocols.decoding import (
+    Count,
     can_continue,
     decode_base64,
     read_arguments,
@@ -36,7 +36,6 @@ from shunter_protocols.ollama.times import read_keep_alive
 from shunter_protocols.thinking import read_thinking
 from shunter_protocols.wire import Fields
 
-_Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _BARE_PROMPT = re.compile(r"\{\{-?\s*\.Prompt\s*-?\}\}")
 _EMPTY_REPLY = Message(role="assistant", parts=(Text(text=""),))
@@ -71,7 +70,7 @@ def read_generate(body: Fields) -> Call:
         body.take(key, str) or None for key in ("prompt", "system", "suffix", "template")
     )
     images = _read_images(body)
-    context = body.take("context", tuple[_Count, ...], ())
+    context = body.take("context", tuple[Count, ...], ())
     raw = body.take("raw", bool)
     if template and _BARE_PROMPT.fullmatch(template) and not (context or system or images):
         raw, template = True, None  # Tabby's way to say `raw`
@@ -109,7 +108,7 @@ def _complete_call(body: Fields, request: ChatRequest) -> Call:
         output_format=output_format,
         logprobs=read_logprobs(body),
         cache_salt=read_cache_salt(body),
-        context=options.take("num_ctx", _Count) or None,
+        context=options.take("num_ctx", Count) or None,
         truncate=body.take("truncate", bool, True),
     )
     check_request(request, format_names.get("output_format"))

@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Meta
 
 from shunter import Embeddings, EmbedRequest
+from shunter_protocols.decoding import Count
 from shunter_protocols.encoding import Encoding, EncodingCall, unit_vector
 from shunter_protocols.exchange import Json, Stamp
 from shunter_protocols.limits import MOST_INPUTS
 from shunter_protocols.wire import Fields
 
-_Ids = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(min_length=1)]
+_Ids = Annotated[tuple[Count, ...], Meta(min_length=1)]
 
 
 class Embed(Encoding[Embeddings]):

@@ -16,7 +16,7 @@ from shunter_protocols.decoding import (
     read_sampling,
 )
 from shunter_protocols.exchange import BeamSearch, Call
-from shunter_protocols.formats import read_format
+from shunter_protocols.formats import read_format, read_named_schema
 from shunter_protocols.limits import MOST_CHOICES, WIDEST_BEAM, check_request
 from shunter_protocols.openai.messages import read_messages
 from shunter_protocols.openai.tools import read_tool_use
@@ -167,7 +167,4 @@ def _response_format(body: Fields) -> OutputFormat | None:
         return None
     if kind == "json_object":
         return OutputFormat(kind="json", spec=fields.take("schema", dict[str, Any]))
-    fields = fields.child("json_schema")
-    fields.take("name", str)
-    fields.take("strict", bool)  # a schema is always held to
-    return OutputFormat(kind="json", spec=fields.require("schema", dict[str, Any]))
+    return read_named_schema(fields.child("json_schema"))

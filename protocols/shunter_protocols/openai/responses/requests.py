@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shunter import ChatRequest, InvalidRequest, Message, OutputFormat, Text
 from shunter_protocols.decoding import Alternatives, read_cache_salt, read_sampling
 from shunter_protocols.exchange import Call, Json
-from shunter_protocols.formats import read_format
+from shunter_protocols.formats import read_format, read_named_schema
 from shunter_protocols.limits import LARGEST_RECALL, MOST_MESSAGES, check_request, size_of
 from shunter_protocols.openai.responses.items import read_items, spelt_out
 from shunter_protocols.openai.responses.stored import Earlier, is_reference, not_stored
@@ -161,9 +161,7 @@ def _read_logprobs(body: Fields) -> int | None:
 def _read_format(wanted: Fields) -> OutputFormat | None:
     kind = wanted.take("type", Literal["text", "json_object", "json_schema"], "text")
     if kind == "json_schema":
-        wanted.take("name", str)
-        wanted.take("strict", bool)  # a schema is always held to
-        return OutputFormat(kind="json", spec=wanted.require("schema", dict[str, Any]))
+        return read_named_schema(wanted)
     if wanted.peek("schema"):
         raise wanted.invalid("type", 'must be "json_schema" if there is a `schema`')
     return OutputFormat(kind="json") if kind == "json_object" else None
