@@ -27,7 +27,7 @@ from shunter.testing._reply import Fault, require
 _DEFAULTS = Sampling(temperature=0.8, top_k=40, top_p=0.95, min_p=0.0, repeat_last_n=64)
 _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
-    "{% endfor %}<|im_start|>assistant\n"
+    "{% endfor %}<|im_start|>assistant{{ '\n' }}"
 )
 _TRAINING_TAG = re.compile(r"{%-?\s*(end)?generation\s*-?%}")
 
