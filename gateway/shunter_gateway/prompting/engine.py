@@ -31,7 +31,7 @@ from shunter_gateway.dialects.plan import Plan, Stage
 from shunter_gateway.previews import Preview
 from shunter_gateway.prompting.decoding import known_ids, spell
 from shunter_gateway.prompting.earlier import EarlierPrompts, parting
-from shunter_gateway.prompting.grammar import grammar_for
+from shunter_gateway.prompting.grammars.reply import grammar_for
 from shunter_gateway.prompting.prompt import Prompt, PromptBuilder
 from shunter_gateway.prompting.template import ChatTemplate
 from shunter_gateway.prompting.transcript import SplitTranscript, Transcript

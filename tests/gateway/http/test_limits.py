@@ -13,7 +13,8 @@ from shunter_gateway import image_links
 from shunter_gateway.http.connection import LARGEST_HEAD
 from shunter_gateway.http.requests import LARGEST_BODY
 from shunter_gateway.pipeline import admission
-from shunter_gateway.prompting import bounds, trial
+from shunter_gateway.prompting import bounds
+from shunter_gateway.prompting.grammars import trial
 from shunter_gateway.shaping import cutstrings
 from shunter_gateway.shaping import ollama as go
 from shunter_protocols import limits, ollama, openai

@@ -24,7 +24,7 @@ from shunter_engines.llamacpp.tokenizer import GgufTokenizer
 from shunter_gateway import dialects
 from shunter_gateway.capabilities import PromptStyle, with_prompting
 from shunter_gateway.dialects.plan import Plan, Stage
-from shunter_gateway.prompting.grammar import grammar_for
+from shunter_gateway.prompting.grammars.reply import grammar_for
 from shunter_gateway.prompting.template import ChatTemplate
 from shunter_gateway.prompting.transcript import SplitTranscript
 from tests.support.assets import llama_cpp_source

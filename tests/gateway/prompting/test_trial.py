@@ -4,7 +4,7 @@ import pytest
 
 from shunter import ChatRequest, Dialect, InvalidRequest, Tool
 from shunter_gateway.dialects.plan import Plan, Stage
-from shunter_gateway.prompting.trial import try_out
+from shunter_gateway.prompting.grammars.trial import try_out
 
 CHAIN = {f"d{n}": {"$ref": f"#/$defs/d{n + 1}"} for n in range(20_000)} | {"d20000": {}}
 SCHEMA = {"type": "object", "properties": {"a": {"$ref": "#/$defs/d0"}}, "$defs": CHAIN}

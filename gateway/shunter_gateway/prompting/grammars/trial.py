@@ -18,7 +18,7 @@ import msgspec
 
 from shunter import EngineFailure, InvalidRequest, OutputFormat
 from shunter_gateway.dialects.plan import Plan
-from shunter_gateway.prompting.formats import format_rule, schema_rule
+from shunter_gateway.prompting.grammars.formats import format_rule, schema_rule
 
 SECONDS = 5.0
 SECONDS_PER_SCHEMA = 0.02

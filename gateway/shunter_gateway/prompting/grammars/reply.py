@@ -10,10 +10,10 @@ from shunter import CallForm, InvalidRequest
 from shunter_gateway.dialects.patterns import Atoms, Slot, atoms, fill, frame
 from shunter_gateway.dialects.plan import Plan, Stage
 from shunter_gateway.dialects.signs import Signs
-from shunter_gateway.prompting.argument_grammar import ArgumentGrammar
-from shunter_gateway.prompting.formats import check, format_rule
-from shunter_gateway.prompting.lark import ANY, GAP, Lark, either, tokens
-from shunter_gateway.prompting.trial import try_out
+from shunter_gateway.prompting.grammars.arguments import ArgumentGrammar
+from shunter_gateway.prompting.grammars.formats import check, format_rule
+from shunter_gateway.prompting.grammars.lark import ANY, GAP, Lark, either, tokens
+from shunter_gateway.prompting.grammars.trial import try_out
 
 
 class Grammar(NamedTuple):

@@ -8,8 +8,8 @@ from llguidance.gbnf_to_lark import any_to_lark
 
 from shunter import InvalidRequest, OutputFormat
 from shunter_gateway.dialects.shapes import Schema
-from shunter_gateway.prompting.lark import either, literal
-from shunter_gateway.prompting.schemas import as_rule, tighten
+from shunter_gateway.prompting.grammars.lark import either, literal
+from shunter_gateway.prompting.grammars.schemas import as_rule, tighten
 
 _PLACE = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?")
 _QUOTED_SOURCE = re.compile(r"\n +\d+ \| .*", re.DOTALL)

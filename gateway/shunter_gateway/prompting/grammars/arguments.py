@@ -12,9 +12,9 @@ from shunter import CallForm
 from shunter_gateway.dialects.arguments import BARE
 from shunter_gateway.dialects.patterns import Frame, Slot, fill, frame
 from shunter_gateway.dialects.shapes import RawText, Schema, constraints, raw_text, rebased
-from shunter_gateway.prompting.formats import schema_rule
-from shunter_gateway.prompting.lark import ANY, Lark, either, literal
-from shunter_gateway.prompting.schemas import as_rule, tighten
+from shunter_gateway.prompting.grammars.formats import schema_rule
+from shunter_gateway.prompting.grammars.lark import ANY, Lark, either, literal
+from shunter_gateway.prompting.grammars.schemas import as_rule, tighten
 
 Member = Callable[[str | None, Any], str]
 """Writes a key, or any key for `None`, with a value that fits a schema."""
