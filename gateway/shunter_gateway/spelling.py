@@ -8,7 +8,12 @@ _SHORT_LIST = 12
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence to append to an error: the nearest valid name, or all of a few."""
+    names = {candidate.casefold(): candidate for candidate in valid}.values()
+    listing = f" Choose from: {', '.join(names)}." if 0 < len(names) <= _SHORT_LIST else ""
+    return did_you_mean(name, names) or listing
+
+
+def did_you_mean(name: str, valid: Iterable[str], likeness: float = 0.6) -> str:
     names = {candidate.casefold(): candidate for candidate in valid}
-    if nearest := difflib.get_close_matches(name.casefold()[:200], names, n=1):
-        return f" Did you mean {names[nearest[0]]!r}?"
-    return f" Choose from: {', '.join(names.values())}." if 0 < len(names) <= _SHORT_LIST else ""
+    nearest = difflib.get_close_matches(name.casefold()[:200], names, n=1, cutoff=likeness)
+    return f" Did you mean {names[nearest[0]]!r}?" if nearest else ""

@@ -1,6 +1,5 @@
 """One model in LocalAI's YAML format, as a model of Shunter's."""
 
-import difflib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from shunter import Sampling
 from shunter_gateway.config import ModelConfig, Roles, Setting, ShapingConfig, Templates
 from shunter_gateway.models.folder.files import confined
 from shunter_gateway.models.prompts import template_file
-from shunter_gateway.spelling import suggest
+from shunter_gateway.spelling import did_you_mean, suggest
 
 _Batch = Annotated[int, Meta(ge=0, le=65536)]
 _ALL_LAYERS = 4096
@@ -157,15 +156,11 @@ class Translation:
             for key, child in (self._whole[section] if section else self._whole).children().items():
                 if key not in known:
                     misplaced = not section and key in _KEYS["parameters"]
-                    hint = " It belongs under `parameters`." if misplaced else _nearest(key, known)
+                    # Most such keys are LocalAI's own, so only a near miss counts as a slip.
+                    slip = did_you_mean(key, known, likeness=0.8)
+                    hint = " It belongs under `parameters`." if misplaced else slip
                     yield str(child.error(f"Shunter does not use this key.{hint}"))
 
     @staticmethod
     def _value(setting: Setting, kind: Any, default: Any = None) -> Any:
         return default if setting.is_empty else setting.read(kind)
-
-
-def _nearest(key: str, known: tuple[str, ...]) -> str:
-    """Most such keys are LocalAI's own, so only a near miss counts as a slip."""
-    near = difflib.get_close_matches(key.lower()[:200], known, n=1, cutoff=0.8)
-    return f" Did you mean {near[0]!r}?" if near else ""

@@ -16,7 +16,6 @@ from shunter_gateway.models.store.blobs import Blobs
 from shunter_gateway.models.store.recipes import fit
 from shunter_protocols.ollama.management import Creation
 from shunter_protocols.ollama.progress import Caveat
-from shunter_protocols.recipe import Recipe
 
 
 async def copy(catalog: Catalog, source: str, destination: str) -> None:
@@ -37,7 +36,7 @@ async def create(catalog: Catalog, order: Creation, report: Tell) -> None:
         if stored.parts:
             await asyncio.to_thread(blobs.link, stored.parts)
     stored = replace(stored, adapter=order.adapter or stored.adapter)
-    bare = catalog.shelf.make(replace(stored, recipe=Recipe()), await catalog.base_of(stored))
+    bare = catalog.shelf.make(stored.bare, await catalog.base_of(stored))
     try:
         info = await bare.fetch(report)
     except EngineFailure as error:

@@ -18,7 +18,6 @@ from shunter_gateway.models.store.layers import Layer
 from shunter_gateway.models.store.recipes import fit
 from shunter_gateway.models.store.shelf import ONLY_ON_OLLAMA
 from shunter_protocols.ollama.progress import Caveat
-from shunter_protocols.recipe import Recipe
 
 Tell = Callable[[Progress], None]
 _BEGINNING = Progress(step="pulling manifest")
@@ -68,7 +67,7 @@ async def _from_registry(
             manifest = await repository.manifest(address.tag or "latest")
             texts = {layer: await repository.text(layer) for layer in manifest.texts}
             stored = manifest.unpack(name, texts)
-            bare = catalog.shelf.make(replace(stored, recipe=Recipe()))
+            bare = catalog.shelf.make(stored.bare)
             bare.entry.host.require_available()
             _require_space(blobs, manifest.weights)
             for layer in manifest.weights:

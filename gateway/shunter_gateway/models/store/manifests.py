@@ -4,8 +4,10 @@ import os
 import shutil
 from collections.abc import Collection
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock
+from msgspec.structs import replace
 
 from shunter import Busy
 from shunter_gateway.models import records
@@ -34,6 +36,11 @@ class Stored(records.Record, frozen=True, kw_only=True):
     @property
     def is_blob(self) -> bool:
         return bool(DIGEST.match(self.model))
+
+    @property
+    def bare(self) -> Self:
+        """The weights without the recipe, which can be fitted only once they are described."""
+        return replace(self, recipe=Recipe())
 
     def reference(self, blobs: Blobs) -> str:
         """What a config's `model:` would say."""

@@ -21,7 +21,6 @@ from shunter_gateway.models.store.recipes import fit
 from shunter_gateway.models.store.shelf import Shelf
 from shunter_gateway.pool.pool import Pool
 from shunter_gateway.pool.shared_task import SharedTask
-from shunter_protocols.recipe import Recipe
 
 _log = logging.getLogger("shunter.models")
 # A user's own, and that of the service which Ollama's installer sets up on Linux.
@@ -101,7 +100,7 @@ class OllamaStore:
 
     async def _offer(self, file: _File) -> Model:
         stored = await asyncio.to_thread(self._read, file)
-        info = await self._shelf.make(replace(stored, recipe=Recipe())).describe()
+        info = await self._shelf.make(stored.bare).describe()
         return self._shelf.put(replace(stored, recipe=fit(stored.recipe, info, asked=False).recipe))
 
     def _read(self, file: _File) -> Stored:
