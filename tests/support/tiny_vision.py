@@ -23,7 +23,7 @@ def _grid(side):
     return {"v.position_embd.weight": (side * side, _WIDTH)}
 
 
-# type: (the text model's kind, its own keys, its own tensors)
+# By type: (the text model's kind, its own keys, its own tensors)
 PROJECTORS = {
     # Tiles of 16 cells, with tokens between them.
     "idefics3": (

@@ -1,13 +1,13 @@
 """The files that go with a model's weights: a projector for images, adapters, a draft model."""
 
 import hashlib
-import os
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from shunter import EngineFailure, ModelSpec
 from shunter_engines.llamacpp import weights
+from shunter_engines.local.files import local_path
 
 
 def projector(spec: ModelSpec) -> Path | None:
@@ -61,4 +61,4 @@ def _adapter(name: str, path: Path) -> Path:
 
 
 def _resolve(spec: ModelSpec, name: str) -> Path:
-    return spec.config_dir / os.path.expanduser(name.strip())  # noqa: PTH111 (Path's can raise)
+    return local_path(name.strip(), spec.config_dir)

@@ -2,23 +2,22 @@
 
 import asyncio
 import contextlib
-import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from shunter import Engine, Fit, ModelInfo, ModelSpec, Progress, Provider, Sampling, TokenEngine
+from shunter import Engine, Fit, ModelInfo, ModelSpec, Progress, Provider, TokenEngine
+from shunter_engines.defaults import usable_sampling
 from shunter_engines.llamacpp import companions, machine, weights
 from shunter_engines.llamacpp.encoder import read_profile
 from shunter_engines.llamacpp.extras import Extras
 from shunter_engines.llamacpp.infill import can_infill
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.sizing import choose_sizes, gpu_share
+from shunter_engines.local.files import local_path
 
 _CAPABILITIES = frozenset(
     {
@@ -56,7 +55,7 @@ class LlamaCppProvider(Provider):
 
     def suits(self, model: str, config_dir: Path) -> Fit | None:
         for name in filter(None, (model, model.rpartition(":")[0])):
-            path = config_dir / os.path.expanduser(name)  # noqa: PTH111 (Path's raises on ~typo)
+            path = local_path(name, config_dir)
             with contextlib.suppress(OSError, ValueError):
                 if path.exists():
                     return _local_fit(path)
@@ -122,7 +121,7 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         memory=sizes.memory,
         gpu_share=gpu_share(spec.options, metadata),
         concurrency=None if encoder else spec.options.slots,
-        defaults=_own_sampling(metadata),
+        defaults=usable_sampling({ours: metadata.get(k) for k, ours in _SAMPLING_KEYS.items()}),
         files=files,
         format="gguf",
         family=metadata.get("general.architecture"),
@@ -133,13 +132,3 @@ def _describe(spec: ModelSpec) -> ModelInfo:
         tensors=header.tensors,
         runtime=f"llama-cpp-python {version('llama-cpp-python')}",
     )
-
-
-def _own_sampling(metadata: Mapping[str, Any]) -> Sampling:
-    values = {}
-    for key, field in _SAMPLING_KEYS.items():
-        if key in metadata:
-            with contextlib.suppress(msgspec.ValidationError):
-                msgspec.convert({field: metadata[key]}, Sampling)
-                values[field] = metadata[key]
-    return Sampling(**values)

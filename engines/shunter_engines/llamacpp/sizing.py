@@ -9,6 +9,7 @@ import psutil
 from shunter import EngineFailure, ModelSpec
 from shunter_engines.llamacpp import machine
 from shunter_engines.llamacpp.options import KvType, Options
+from shunter_engines.llamacpp.weights.header import architecture_facts
 
 _LARGEST_DEFAULT_CONTEXT = 65536
 SMALLEST_FITTED_CONTEXT = 2048
@@ -33,7 +34,7 @@ def choose_sizes(
     """Keep the sizes that the user gave, and fit the others to the memory budget."""
     options: Options = spec.options
     weights = sum(file.stat().st_size for file in files) + _WORKER
-    facts = _architecture_facts(metadata)
+    facts = architecture_facts(metadata)
     per_token = max(1, int(_kv_values_per_token(facts) * _BITS[options.kv_type] / 8))
     room = int(_room(spec, gpu_share(options, metadata)) - weights)
     affordable = max(room // per_token // 1024 * 1024, SMALLEST_FITTED_CONTEXT)
@@ -53,7 +54,7 @@ def choose_sizes(
 def gpu_share(options: Options, metadata: Mapping[str, Any]) -> float:
     if not machine.has_gpu_build():
         return 0
-    layers: int = _architecture_facts(metadata).get("block_count", 0) + 1
+    layers: int = architecture_facts(metadata).get("block_count", 0) + 1
     return 1 if options.gpu_layers is None else min(1, options.gpu_layers / layers)
 
 
@@ -63,11 +64,6 @@ def _room(spec: ModelSpec, on_gpu: float) -> float:
     if not (spec.gpu_memory and on_gpu):
         return memory
     return min(spec.gpu_memory / on_gpu, memory / max(1 - on_gpu, 1e-9))
-
-
-def _architecture_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    prefix = f"{metadata.get('general.architecture')}."
-    return {key.removeprefix(prefix): value for key, value in metadata.items()}
 
 
 def _kv_values_per_token(facts: Mapping[str, Any]) -> int:

@@ -7,7 +7,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from shunter import ChatRequest, Tool, ToolCallDelta, ToolCallStart
-from shunter_engines.ollama.schemas import rebase
 
 
 class Function(Struct):
@@ -38,10 +37,10 @@ def call_format(request: ChatRequest, answer: dict[str, Any] | None) -> dict[str
     for tool in callable_tools(request):
         arguments = {"type": "object", **(tool.parameters or {"properties": {}})}
         place = f"#/anyOf/{len(choices)}/properties/arguments"
-        properties = {"name": {"const": tool.name}, "arguments": rebase(arguments, place)}
+        properties = {"name": {"const": tool.name}, "arguments": _rebased(arguments, place)}
         choices.append({"type": "object", "properties": properties, "required": [*properties]})
     if answer is not None and not must_call(request):
-        choices.append(rebase(answer, f"#/anyOf/{len(choices)}"))
+        choices.append(_rebased(answer, f"#/anyOf/{len(choices)}"))
     return {"anyOf": choices}
 
 
@@ -62,3 +61,15 @@ def call_events(function: Function, call_id: str | None) -> tuple[ToolCallStart,
         ToolCallStart(id=call_id or f"call_{uuid.uuid4().hex[:24]}", name=function.name),
         ToolCallDelta(arguments="{}" if arguments == "null" else arguments),
     )
+
+
+def _rebased(schema: Any, place: str) -> Any:
+    """A copy whose references still hold when it is put at `place` inside another schema."""
+    if isinstance(schema, list):
+        return [_rebased(item, place) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: _rebased(value, place) for key, value in schema.items()}
+    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
+        copy["$ref"] = place + reference[1:]
+    return copy

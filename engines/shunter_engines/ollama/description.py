@@ -5,9 +5,8 @@ import contextlib
 import re
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from shunter import ModelInfo, Sampling
+from shunter_engines.defaults import usable_sampling
 
 if TYPE_CHECKING:
     import ollama
@@ -36,6 +35,7 @@ _OWN_RUNNER = re.compile(
 )
 # The server's memory is unknown, and the whole window of a recent model outgrows most.
 _DEFAULT_CONTEXT = 16384
+_NOT_SET = (("seed", -1), ("max_tokens", 0))
 
 
 def is_before(version: str, *release: int) -> bool:
@@ -101,13 +101,10 @@ def _read_parameters(text: str) -> dict[str, Any]:
 
 
 def _own_sampling(parameters: dict[str, Any]) -> Sampling:
-    values = {}
-    for name in Sampling.__struct_fields__:
-        value = parameters.get("num_predict" if name == "max_tokens" else name)
-        if (name, value) not in (("seed", -1), ("max_tokens", 0)):  # these mean "not set"
-            with contextlib.suppress(msgspec.ValidationError):
-                values[name] = getattr(msgspec.convert({name: value}, Sampling, strict=False), name)
-    return Sampling(**values)
+    values = {name: parameters.get(name) for name in Sampling.__struct_fields__}
+    values["max_tokens"] = parameters.get("num_predict")
+    given = {name: value for name, value in values.items() if (name, value) not in _NOT_SET}
+    return usable_sampling(given, strict=False)
 
 
 def _count(value: object) -> int | None:

@@ -50,18 +50,6 @@ def flatten(tool: Tool) -> dict[str, Any]:
     return {"properties": {}, **rewrite(root, frozenset("#"), 0), "type": "object"}
 
 
-def rebase(schema: Any, place: str) -> Any:
-    """A copy whose references still hold when it is put at `place` inside another schema."""
-    if isinstance(schema, list):
-        return [rebase(item, place) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    copy = {key: rebase(value, place) for key, value in schema.items()}
-    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
-        copy["$ref"] = place + reference[1:]
-    return copy
-
-
 def _resolve(tool: Tool, reference: str) -> Any:
     start, *steps = unquote(reference).split("/")
     target: Any = tool.parameters if start == "#" else None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -21,6 +22,7 @@ _log = logging.getLogger("shunter.openai")
 _TAIL_LINES = 15
 _LONGEST_LINE = 65536
 _GRACE = 5.0
+_HINT = "`command` is a list: first the program, then each argument by itself."
 
 
 class ServerProcess:
@@ -31,7 +33,7 @@ class ServerProcess:
             port = listener.getsockname()[1]
         self.server = Upstream(spec.options.address(port), spec.options)
         program, *arguments = spec.options.arguments(port)
-        self._program = next(iter(program.split()), "")  # the rest may be arguments, with a key
+        self._program = _shown(program)
         self._start_timeout = spec.options.start_timeout
         self._deadline = time.monotonic() + self._start_timeout
         try:
@@ -44,8 +46,7 @@ class ServerProcess:
             )
         except (OSError, ValueError) as error:
             raise EngineFailure(
-                f"Cannot start `{self._program}`: {getattr(error, 'strerror', error)}. "
-                "`command` is a list: first the program, then each argument by itself."
+                f"Cannot start `{self._program}`: {getattr(error, 'strerror', error)}. {_HINT}"
             ) from None
         self._descendants: set[psutil.Process] = set()
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
@@ -114,3 +115,15 @@ class ServerProcess:
         tail = "\n".join(self._tail.copy())
         output = f"Its last output:\n{tail}" if tail else "It printed nothing."
         return EngineFailure(f"`{self._program}` {what}. {output}")
+
+
+def require_program(spec: ModelSpec) -> None:
+    program = str(spec.options.command[0])
+    path = os.path.expanduser(program)  # noqa: PTH111 (Path would drop a ./)
+    if not shutil.which(spec.config_dir.absolute() / path if os.sep in path else path):
+        raise EngineFailure(f"Cannot find the program `{_shown(program)}`. {_HINT}")
+
+
+def _shown(program: str) -> str:
+    """Its first word: the rest may be arguments, with a key."""
+    return next(iter(program.split()), "")

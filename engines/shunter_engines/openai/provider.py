@@ -1,7 +1,5 @@
 """Describes and connects to the models of an OpenAI-compatible server."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,6 +9,7 @@ from shunter_engines.openai.description import inspect, list_models
 from shunter_engines.openai.engine import OpenAIEngine
 from shunter_engines.openai.managed import ManagedEngine
 from shunter_engines.openai.options import Options
+from shunter_engines.openai.process import require_program
 from shunter_engines.remote.upstream import Upstream
 
 
@@ -31,14 +30,8 @@ class OpenAIProvider(Provider):
             return [entry["id"] for entry in await list_models(server)]
 
     def check(self, spec: ModelSpec) -> None:
-        for program in map(str, spec.options.command[:1]):
-            path = os.path.expanduser(program)  # noqa: PTH111 (Path would drop a ./)
-            if not shutil.which(spec.config_dir.absolute() / path if os.sep in path else path):
-                name = next(iter(program.split()), "")  # the rest may be arguments, with a key
-                raise EngineFailure(
-                    f"Cannot find the program `{name}`. "
-                    "`command` is a list: first the program, then each argument by itself."
-                )
+        if spec.options.command:
+            require_program(spec)
 
     async def describe(self, spec: ModelSpec) -> ModelInfo:
         if spec.options.command:

@@ -49,7 +49,7 @@ class ServerTokenizer:
             return await self._tokenize(
                 {"content": prompt.content, "add_special": prompt.add_special_tokens}
             )
-        if any(isinstance(part, Image) for turn in request.messages for part in turn.parts):
+        if _has_image(request):
             raise Unsupported("llama-server gives no tokens for an image.", field="images")
         rendered = await self._server.ask(at_root(self._server, "/apply-template"), _Text, body)
         return await self._tokenize({"content": rendered.prompt, "add_special": True})
@@ -69,8 +69,7 @@ class ServerTokenizer:
         echo = Echo(text=text if isinstance(text, str) else await self.decode(tokens))
         if request.logprobs is None:
             return echo
-        has_image = any(isinstance(p, Image) for turn in request.messages for p in turn.parts)
-        if self._served.flavour is not VLLM or has_image:
+        if self._served.flavour is not VLLM or _has_image(request):
             raise Unsupported("This server gives no logprobs for this prompt.", field="echo")
         body = {"model": self._spec.model, "prompt": tokens, "logprobs": request.logprobs}
         scored = await self._server.ask(
@@ -86,3 +85,7 @@ class ServerTokenizer:
     async def _tokenize(self, fields: dict[str, Any]) -> Counted:
         body = {"model": self._spec.model, **fields}
         return await self._server.ask(at_root(self._server, "/tokenize"), Counted, body)
+
+
+def _has_image(request: ChatRequest) -> bool:
+    return any(isinstance(part, Image) for turn in request.messages for part in turn.parts)

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from shunter import EngineFailure, ModelSpec
+from shunter_engines.local.files import local_path
 from shunter_engines.vllm.checkpoint import Checkpoint
-from shunter_engines.vllm.source import local_path
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that `max_lora_rank` takes
 

@@ -1,6 +1,5 @@
 """What the files of a safetensors model say about it."""
 
-import contextlib
 import json
 import math
 from collections import Counter
@@ -11,21 +10,16 @@ from typing import Any
 import msgspec
 
 from shunter import EngineFailure, Sampling
+from shunter_engines.defaults import usable_sampling
+from shunter_engines.local.safetensors import read_tensors
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-_LONGEST_HEADER = 100_000_000  # the format's own limit
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _SAMPLING_KEYS = {
     **{key: key for key in ("temperature", "top_p", "top_k", "min_p")},
     **{key: key for key in ("presence_penalty", "frequency_penalty")},
     "repetition_penalty": "repeat_penalty",
 }
-
-
-class _Tensor(msgspec.Struct):
-    dtype: str
-    shape: tuple[int, ...]
-    data_offsets: tuple[int, int]
 
 
 class Checkpoint:
@@ -84,37 +78,12 @@ class Checkpoint:
     def parameters_by_type(self) -> Counter[str]:
         counts = Counter[str]()
         for path in self.weights():
-            for tensor in _read_header(path):
+            if not (tensors := read_tensors(path)):
+                raise EngineFailure(f"{path} holds no tensors. Download or copy it again.")
+            for tensor in tensors.values():
                 counts[tensor.dtype] += math.prod(tensor.shape)
         return counts
 
 
 def own_sampling(generation_config: Mapping[str, Any]) -> Sampling:
-    """The sampling settings of a generation_config.json, less any that are out of range."""
-    values = {}
-    for key, field in _SAMPLING_KEYS.items():
-        with contextlib.suppress(msgspec.ValidationError):
-            checked = msgspec.convert({field: generation_config.get(key)}, Sampling)
-            values[field] = getattr(checked, field)
-    return Sampling(**values)
-
-
-def _read_header(path: Path) -> list[_Tensor]:
-    with path.open("rb") as file:
-        start = file.read(8)
-        if start == b"version ":
-            raise EngineFailure(f"{path} is a Git LFS pointer. Run `git lfs pull` in its folder.")
-        length = int.from_bytes(start, "little")
-        header = file.read(length if length <= _LONGEST_HEADER else 0)
-    try:
-        entries = msgspec.json.decode(header, type=dict[str, Any])
-        entries.pop("__metadata__", None)
-        tensors = msgspec.convert(list(entries.values()), list[_Tensor])
-        end = max((tensor.data_offsets[1] for tensor in tensors), default=math.inf)
-        if 8 + length + end > path.stat().st_size:
-            raise ValueError("tensors are missing")
-    except (ValueError, msgspec.DecodeError) as error:
-        raise EngineFailure(
-            f"{path} is truncated or damaged ({error}). Download or copy it again."
-        ) from error
-    return tensors
+    return usable_sampling({ours: generation_config.get(k) for k, ours in _SAMPLING_KEYS.items()})

@@ -26,7 +26,6 @@ from shunter import (
     Unsupported,
 )
 from shunter_engines.vllm.core import Core
-from shunter_engines.vllm.grammar import as_lark
 from shunter_engines.vllm.images import with_images
 from shunter_engines.vllm.logprobs import read_logprobs
 from shunter_engines.vllm.sampling import sampling_arguments
@@ -55,7 +54,7 @@ class VllmEngine(TokenEngine):
     ) -> AsyncGenerator[Start | Echo | Tokens | Finish, None]:
         if request.adapter is not None and request.adapter not in self._adapters:
             raise NotFound(f"This model has no adapter '{request.adapter}'.")
-        grammar = request.grammar and as_lark(request.grammar)
+        grammar = request.grammar
         sampling, adjusted = sampling_arguments(request.sampling, has_grammar=bool(grammar))
         started, reason = False, None
         with self._core.translating():

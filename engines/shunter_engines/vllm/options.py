@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shunter import EngineFailure, ModelSpec
+from shunter_engines.local.files import local_path
 from shunter_engines.vllm.adapters import adapter_options
-from shunter_engines.vllm.source import local_path
 
 _FIT_TO_MEMORY = -1
 _FOLDERS = ("tokenizer", "generation_config", "download_dir")

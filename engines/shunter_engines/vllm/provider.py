@@ -18,6 +18,7 @@ from shunter import (
     Provider,
     TokenEngine,
 )
+from shunter_engines.local.files import local_path
 from shunter_engines.vllm import features, machine, memory
 from shunter_engines.vllm.adapters import adapter_folders
 from shunter_engines.vllm.checkpoint import Checkpoint, own_sampling
@@ -27,7 +28,7 @@ from shunter_engines.vllm.options import (
     positive,
     require_one_placer,
 )
-from shunter_engines.vllm.source import local_path, locate, parse_source
+from shunter_engines.vllm.source import locate, parse_source
 
 
 class VllmProvider(Provider):

@@ -1,10 +1,10 @@
 """What a config's `model:` refers to: a folder, or a repository in the user's hub cache."""
 
-import os
 import re
 from pathlib import Path
 
 from shunter import EngineFailure, ModelSpec
+from shunter_engines.local.files import local_path
 from shunter_engines.vllm.checkpoint import Checkpoint
 
 _HUB_ID = re.compile(
@@ -29,10 +29,6 @@ def parse_source(model: str, config_dir: Path) -> Path | str:
     if not hub:
         raise EngineFailure(f"'{model}' is not a hub id (org/repo), and {path} is not a folder.")
     return hub[1]
-
-
-def local_path(text: str, config_dir: Path) -> Path:
-    return config_dir.absolute() / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on ~typo)
 
 
 def cache_dir(spec: ModelSpec) -> Path | None:

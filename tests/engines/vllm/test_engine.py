@@ -24,9 +24,9 @@ from shunter import (
     Start,
     TokenRequest,
     Tokens,
-    Unsupported,
 )
 from shunter_engines.vllm.provider import VllmProvider
+from shunter_gateway.prompting.grammars.schemas import as_rule
 from tests.support.assets import ROOT
 from tests.support.vllm import ENVIRONMENT, vllm_spec
 
@@ -189,30 +189,14 @@ async def test_a_lark_grammar_is_followed_through_split_characters(engine):
     assert all(math.isfinite(o.logprob) for entry in reply.logprobs for o in entry.alternatives)
 
 
-async def test_a_serialized_regex_is_followed(engine):
-    from llguidance import LLMatcher
-
-    reply = await answer(engine, STORY, grammar=LLMatcher.grammar_from_regex("[xyz]{4}"))
-    assert re.fullmatch("[xyz]{4}", reply.text)
-
-
-async def test_several_grammars_are_refused(engine):
-    parts = [{"lark_grammar": "start: @word"}, {"name": "word", "lark_grammar": 'start: "a"'}]
-    with pytest.raises(Unsupported, match="one grammar"):
-        await anext(ask(engine, STORY, grammar=json.dumps({"grammars": parts})))
-
-
-async def test_a_serialized_schema_is_followed(engine):
-    from llguidance import LLMatcher
-
+async def test_a_schema_is_followed(engine):
     schema = {
         "properties": {"line": {"enum": ["north", "south"]}},
         "type": "object",
         "required": ["line"],
         "additionalProperties": False,
     }
-    grammar = LLMatcher.grammar_from_json_schema(schema, defaults={"whitespace_flexible": False})
-    reply = await answer(engine, STORY, grammar=grammar, temperature=1)
+    reply = await answer(engine, STORY, grammar=f"start: {as_rule(schema)}", temperature=1)
     assert json.loads(reply.text) in ({"line": "north"}, {"line": "south"})
 
 

@@ -3,7 +3,12 @@
 from msgspec import Struct
 
 from shunter import EngineFailure, ModelSpec
-from shunter_engines.llamacpp.weights.header import USUAL_LENGTH, Header, Pooling
+from shunter_engines.llamacpp.weights.header import (
+    USUAL_LENGTH,
+    Header,
+    Pooling,
+    architecture_facts,
+)
 
 _LARGEST_DEFAULT_CONTEXT = 8192  # one pass holds a whole input, and its mask grows by the square
 
@@ -25,7 +30,7 @@ class Profile(Struct, frozen=True, kw_only=True):
 def read_profile(header: Header, spec: ModelSpec) -> Profile | None:
     """`None` for a model that writes text."""
     architecture = str(header.metadata.get("general.architecture"))
-    facts = {key.removeprefix(f"{architecture}."): value for key, value in header.metadata.items()}
+    facts = architecture_facts(header.metadata)
     head = {name for name in header.outer_tensors if name.startswith("cls.")}
     if facts.get("pooling_type") in tuple(Pooling):
         pooling = Pooling(facts["pooling_type"])

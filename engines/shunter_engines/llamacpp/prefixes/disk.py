@@ -17,9 +17,8 @@ BLOCK = 32
 
 _log = logging.getLogger("shunter.llamacpp")
 _FORMAT = b"SHKV0001"
-_HEADER = struct.Struct(
-    "<8s32sIII"
-)  # format, key, first token, end, CRC-32 of first token and data
+# The format, the key, the first token, the end, and a CRC-32 of the first token and the data.
+_HEADER = struct.Struct("<8s32sIII")
 _LEFT_FREE = 2**30
 _TIDY_TO = 0.9
 

@@ -11,12 +11,12 @@ from shunter import EngineFailure, ModelSpec, Progress
 from shunter_engines.llamacpp.weights import store
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.families import read_network
-from shunter_engines.llamacpp.weights.header import Header, read_header, read_lists
+from shunter_engines.llamacpp.weights.header import read_header, read_lists
 from shunter_engines.llamacpp.weights.projectors import select_projector
 from shunter_engines.llamacpp.weights.selection import is_projector
 from shunter_engines.llamacpp.weights.source import LocalCheckpoint, LocalGguf, parse_source
 
-__all__ = ["Header", "locate", "prepare", "projector", "read_header", "read_lists"]
+__all__ = ["locate", "prepare", "projector", "read_header", "read_lists"]
 
 
 def locate(spec: ModelSpec) -> tuple[Path, ...] | None:

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from msgspec import Struct
 from shunter import EngineFailure
 from shunter_engines.llamacpp.weights.parsing import Listed, Parser, Split, Tensor
 from shunter_engines.llamacpp.weights.quantizations import FILE_TYPES
+from shunter_engines.local.files import refuse_lfs_pointer
 
 _QUANTIZATIONS = {number: name for name, number in FILE_TYPES.items()}
 
@@ -34,8 +35,8 @@ class Header(Struct, frozen=True, kw_only=True):
     """Scalars, strings and short lists of numbers, under their GGUF keys."""
     parameters: int
     quantization: str | None
-    tensors: tuple[Listed, ...] = ()
-    outer_tensors: dict[str, Tensor] = {}
+    tensors: tuple[Listed, ...]
+    outer_tensors: dict[str, Tensor]
     """Those before and after the layers, such as embeddings and heads."""
 
 
@@ -55,6 +56,12 @@ def read_header(files: Sequence[Path]) -> Header:
         outer_tensors=dict(item for split in splits for item in split.outer_tensors.items()),
         quantization=_QUANTIZATIONS.get(file_type) if isinstance(file_type, int) else None,
     )
+
+
+def architecture_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The metadata, with the architecture's name taken off the keys that begin with it."""
+    prefix = f"{metadata.get('general.architecture')}."
+    return {key.removeprefix(prefix): value for key, value in metadata.items()}
 
 
 def read_lists(path: Path) -> dict[str, list[Any]]:
@@ -88,10 +95,3 @@ def _check_magic(path: Path, file: BinaryIO) -> None:
             f"{path} is not a GGUF file. Give a .gguf file, a folder of safetensors or a hub id."
         )
     file.seek(4)
-
-
-def refuse_lfs_pointer(path: Path, start: bytes) -> None:
-    if start.startswith(b"version https://git-lfs"):
-        raise EngineFailure(
-            f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder."
-        )

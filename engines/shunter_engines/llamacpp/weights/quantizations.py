@@ -30,7 +30,6 @@ TENSOR_TYPES = {
     39: "MXFP4", 40: "NVFP4", 41: "Q1_0", 42: "Q2_0", 43: "F8_E4M3",
 }  # fmt: skip
 
-FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 # The smaller formats need an importance matrix, which takes calibration text.
 TARGETS = (

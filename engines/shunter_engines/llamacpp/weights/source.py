@@ -1,7 +1,6 @@
 """What a config's `model:` refers to."""
 
 import difflib
-import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,6 +13,7 @@ from shunter_engines.llamacpp.weights.conversion.families import default_tag
 from shunter_engines.llamacpp.weights.header import read_header
 from shunter_engines.llamacpp.weights.quantizations import conversion_target
 from shunter_engines.llamacpp.weights.selection import select_gguf, split_names
+from shunter_engines.local.files import local_path
 
 _HUB_MODEL = re.compile(
     r"""(?P<host>(?:https?://)?(?:www\.)?(?:hf|huggingface)\.co/)?
@@ -51,11 +51,11 @@ class HubModel(Struct, frozen=True):
 def parse_source(model: str, config_dir: Path) -> LocalGguf | LocalCheckpoint | HubModel:
     """A path that exists wins over a hub id of the same spelling."""
     model = model.strip()
-    path = _path(model, config_dir)
+    path = local_path(model, config_dir)
     if model and path.exists():
         return _local(path, None)
     untagged, _, tag = model.rpartition(":")
-    if untagged and (base := _path(untagged, config_dir)).exists():
+    if untagged and (base := local_path(untagged, config_dir)).exists():
         return _local(base, _tag(tag))
     hub = _HUB_MODEL.fullmatch(model)
     if hub and (hub["host"] or hub["tag"] or not model.lower().endswith(".gguf")):
@@ -86,11 +86,6 @@ def whole_gguf(path: Path) -> tuple[Path, ...]:
     if (kind := kind or metadata.get("general.type")) in ("mmproj", "adapter", "imatrix"):
         raise EngineFailure(f"{path} is an {kind} file. Give the GGUF of the model itself.")
     return files
-
-
-def _path(text: str, config_dir: Path) -> Path:
-    # Links stay unresolved: in a hub cache, only the links bear the names of the splits.
-    return config_dir.absolute() / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on ~typo)
 
 
 def _tag(text: str | None) -> str | None:

@@ -17,10 +17,9 @@ from shunter_engines.llamacpp.weights.conversion.network import (
     Tensors,
     take_tensor,
 )
-from shunter_engines.llamacpp.weights.conversion.safetensors import StoredTensor
 from shunter_engines.llamacpp.weights.conversion.sentences import SentenceSettings, read_settings
 from shunter_engines.llamacpp.weights.header import USUAL_LENGTH, Pooling
-from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
+from shunter_engines.local.safetensors import FLOAT_BYTES, StoredTensor
 
 _GELUS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}

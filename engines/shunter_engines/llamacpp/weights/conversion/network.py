@@ -7,8 +7,7 @@ from typing import Annotated, Any, Protocol
 from msgspec import Meta, Struct
 
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
-from shunter_engines.llamacpp.weights.conversion.safetensors import StoredTensor
-from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
+from shunter_engines.local.safetensors import FLOAT_BYTES, StoredTensor
 
 Metadata = dict[str, Any]
 """GGUF keys with their values: strings, booleans, counts, floats, and lists of one of those."""

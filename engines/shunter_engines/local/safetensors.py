@@ -7,8 +7,9 @@ from typing import Annotated
 import msgspec
 
 from shunter import EngineFailure
-from shunter_engines.llamacpp.weights.header import refuse_lfs_pointer
-from shunter_engines.llamacpp.weights.quantizations import FLOAT_BYTES
+from shunter_engines.local.files import refuse_lfs_pointer
+
+FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _Count = Annotated[int, msgspec.Meta(ge=0)]
