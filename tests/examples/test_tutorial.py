@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import shunter
 from shunter.testing._checks import CHECKS
 from shunter_gateway.capabilities import KNOWN
 from tests.support.assets import ROOT
@@ -19,7 +20,7 @@ FILES = {name: code for name, _, code in BLOCKS if name}
 
 def test_the_tutorial_works(wheel, tmp_path_factory):
     env, folder = tmp_path_factory.mktemp("env"), tmp_path_factory.mktemp("plugin")
-    shunter = install(env, wheel)
+    command = install(env, wheel)
     settings = OUTSIDE_THE_CLONE | {"PATH": f"{env / 'bin'}:{os.environ['PATH']}"}
     own_pip = f'pip() {{ "{sys.executable}" -m pip --python "{env}" "$@"; }}\n'
     address, outputs = "", []
@@ -28,7 +29,7 @@ def test_the_tutorial_works(wheel, tmp_path_factory):
             if name:
                 (folder / name).write_text(code.replace("127.0.0.1:11435", address))
             elif code == "shunter serve\n":
-                address = stack.enter_context(serving(folder, command=shunter, env=settings)).url
+                address = stack.enter_context(serving(folder, command=command, env=settings)).url
             elif language == "sh":
                 outputs.append(shell(own_pip + code, folder, settings))
             else:
@@ -68,3 +69,12 @@ def test_the_reference_lists_every_capability_and_check():
 
     assert first_column("Capability") == KNOWN | {"extra.FIELD"}
     assert first_column("Check") == set(CHECKS)
+
+
+def test_the_reference_has_every_public_name_and_member():
+    names = set(shunter.__all__)
+    for value in map(vars(shunter).get, shunter.__all__):
+        if isinstance(value, type):
+            names |= {*vars(value), *vars(value).get("__annotations__", ())}
+    quoted = re.findall(r"`([^`\n]+)`", re.sub(r"^```.*?^```", "", PAGE, flags=re.M | re.S))
+    assert {name for name in names if name[0] != "_"} <= set(re.findall(r"\w+", " ".join(quoted)))
