@@ -5,6 +5,8 @@ import contextlib
 import logging
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from shunter_gateway.hosting.loading import as_shunter_error
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.entries import Entry
@@ -60,7 +62,9 @@ class Changeover:
     async def _swap(self, name: str) -> None:
         old, entry = self._serving[name].deployment, self._wanted[name]
         sound = [replica for replica in old.replicas if not replica.instance.stale]
-        new = Deployment(entry.hosts, entry.config, self._pool, inherits=sound)
+        # Were both copies preloaded, another model would be told that it can never fit.
+        on_trial = replace(entry.config, preload=False, keep_alive=None)
+        new = Deployment(entry.hosts, on_trial, self._pool, inherits=sound)
         fresh = [instance for instance in new.instances if instance not in old.instances]
         outgoing = [instance for instance in old.instances if instance not in new.instances]
         was_loaded = [instance for instance in outgoing if instance.loaded]

@@ -1,0 +1,27 @@
+"""While one model changes its engine, another asks for memory."""
+
+import pytest
+
+from tests.support.gateway import PUPPET, serving, wait_until
+
+
+@pytest.mark.parametrize(
+    "changing",
+    [{"preload": True}, {"replicas": 2}],
+    ids=["a preloaded model is there twice", "one new replica is loaded and the next is not"],
+)
+def test_the_other_model_gets_its_turn_and_the_change_ends(tmp_path, changing):
+    def config(**options):
+        one = {"engine": PUPPET, "memory": "1GiB", "options": options, **changing}
+        other = {"engine": PUPPET, "memory": "1GiB" if "preload" in changing else "2GiB"}
+        return {"memory": "2GiB", "models": {"one": one, "other": other}}
+
+    with serving(tmp_path, config()) as gateway:
+        old = gateway.state("one")["pid"]
+        gateway.reload(config(journal="loads", load_seconds=1))
+        wait_until((tmp_path / "loads").exists)
+
+        assert gateway.say("other") == "ok"
+
+        wait_until(lambda: "one has its new settings" in gateway.log)
+        assert gateway.state("one")["pid"] != old
