@@ -22,6 +22,8 @@ class Keyring:
             if any(key.name == other.name for other in self._callers.values()):
                 raise place["name"].error(f"Another key is called {key.name!r}.")
             rights = {name: getattr(key, name) for name in Caller.__struct_fields__}
+            if key.models is None and "models" in place.children():
+                rights["models"] = ()  # the last of its list was taken out
             self._callers[digest] = Caller(**rights)
 
     def __bool__(self) -> bool:

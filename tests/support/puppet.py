@@ -1,11 +1,13 @@
 """An engine that does what each request's `script` field says, wherever it is placed."""
 
 import codecs
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import msgspec
 
@@ -29,6 +31,16 @@ def calling(name, *pieces):
     """The steps of one tool call."""
     arguments = ({"type": "arguments", "arguments": piece} for piece in pieces)
     return [{"type": "tool_call", "id": f"call_{name}", "name": name}, *arguments]
+
+
+@contextlib.contextmanager
+def gate(folder):
+    """A step at which a reply waits, and what lets it go on, as the block's end also does."""
+    file = folder / f"gate-{time.monotonic_ns()}"
+    try:
+        yield {"until": str(file)}, file.touch
+    finally:
+        file.touch()
 
 
 class Puppet(ScriptedEngine):
@@ -78,6 +90,9 @@ class Puppet(ScriptedEngine):
                     stopped = any(stop in text for stop in request.sampling.stop)
                     yield ReasoningDelta(text="" if stopped else text)
                     yield from [Finish(reason="stop")] * stopped
+                case {"until": file}:
+                    while not Path(file).exists():
+                        yield 0.02
                 case {"forever": text}:
                     while True:
                         self.produced += 1

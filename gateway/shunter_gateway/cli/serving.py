@@ -26,17 +26,16 @@ _log = logging.getLogger("shunter")
 def run(
     setup: Setup, arguments: Sequence[str], host: str, port: int, *, allow_keyless: bool
 ) -> None:
-    needs_keys = not (is_loopback(host) or allow_keyless)
-    if needs_keys and not setup.settings.keyring:
+    if not (is_loopback(host) or allow_keyless or setup.settings.keyring):
         raise ConfigError(
             f"Anyone who can reach {host} could use, pull and delete models. Add `keys` to the "
             "config (`shunter key NAME` makes one), or pass --allow-keyless."
         )
-    uvloop.run(_serve(setup, arguments, host, port, needs_keys=needs_keys))
+    uvloop.run(_serve(setup, arguments, host, port, allow_keyless=allow_keyless))
 
 
 async def _serve(
-    setup: Setup, arguments: Sequence[str], host: str, port: int, *, needs_keys: bool
+    setup: Setup, arguments: Sequence[str], host: str, port: int, *, allow_keyless: bool
 ) -> None:
     catalog = setup.catalog
     if not setup.file:
@@ -50,7 +49,7 @@ async def _serve(
     models = await catalog.models()
     _report_engines(models, must_work=not catalog.wildcards)
 
-    service = Service(setup.settings, catalog, wanted, needs_keys=needs_keys)
+    service = Service(setup.settings, catalog, wanted, allow_keyless=allow_keyless)
     listener, signals = server.listen(host, port), server.Signals(service)
     if not (is_loopback(host) or setup.config.keys):
         _log.warning("Anyone who can reach %s may use, pull and delete models.", host)

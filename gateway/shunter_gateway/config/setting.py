@@ -105,6 +105,9 @@ class Setting:
         fields = {field.encode_name: field for field in msgspec.structs.fields(struct)}
         values = {}
         for key, child in self.children().items():
+            if (typo := re.match(r"\w+(?=[:= ])", key)) and typo[0] in fields:
+                # What follows is its value, which may be a secret.
+                raise replace(child, keys=(*self.keys, typo[0])).error("Write `key: value` here.")
             if key not in fields:
                 raise child.error("There is no such key." + suggest(key, fields))
             if not child.is_empty:

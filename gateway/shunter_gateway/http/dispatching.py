@@ -28,7 +28,7 @@ class Dispatcher:
         trace: Trace = request.state.trace
         self._service.recent.begin(trace)
         model = await self._catalog.find(name, trace.caller)
-        others = model.entry.config.fallbacks if fallbacks else ()
+        others = model.entry.fallbacks if fallbacks else ()
         dispatch = Dispatch(self._catalog, model, trace, others)
         await self._service.state.quotas.admit(trace.caller)
         await dispatch.avoid_trouble()

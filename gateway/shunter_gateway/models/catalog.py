@@ -197,8 +197,7 @@ def may_use(caller: Caller, model: Model) -> bool:
     if caller.models is None:
         return True
     entry = model.entry
-    aliases = () if entry.adapter else entry.config.aliases
-    own = [entry.name, *(alias for alias in aliases if not names.is_pattern(alias))]
+    own = [entry.name, *(() if entry.adapter else entry.config.aliases)]
     return any(names.matches(allowed, name) for allowed in caller.models for name in own)
 
 

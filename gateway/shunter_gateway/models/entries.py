@@ -49,6 +49,11 @@ class Entry:
         return self.hosts[0]
 
     @property
+    def fallbacks(self) -> tuple[str, ...]:
+        """Those of the weights would answer without an adapter, or a recipe's prompt."""
+        return () if self.adapter or self.recipe != Recipe() else self.config.fallbacks
+
+    @property
     def is_wildcard(self) -> bool:
         return self.host.spec.model == EVERY_MODEL
 

@@ -60,7 +60,9 @@ class Wildcard:
             except TimeoutError:
                 self.failure = EngineFailure(f"{self.entry.name} did not list its models in time.")
             except Exception as error:
-                self._names, self.failure = {}, as_shunter_error(error)
+                self.failure = as_shunter_error(error)
+                if not self.entry.config.fallbacks:  # which can still answer for these names
+                    self._names = {}
             else:
                 self._names, self.failure = {canonical(name): name for name in names}, None
                 break

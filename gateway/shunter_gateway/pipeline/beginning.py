@@ -34,15 +34,20 @@ class Begun(NamedTuple):
     read_ahead: Sequence[Event] = ()
 
 
-async def begin(engine: Engine, admitted: Admitted) -> Begun:
-    """A server's own stop strings end reasoning too, so one that reasons is asked again without."""
-    request, stops = admitted.request, admitted.whole.sampling.stop
+def first_asked(admitted: Admitted) -> ChatRequest:
+    request = admitted.request
     if request.sampling.max_tokens == 0:  # engines take 0 for "no limit", but they alone can count
         request = replace(request, sampling=replace(request.sampling, max_tokens=1))
-    truncate = admitted.emulates("truncate")
-    engine = remote.wrap(engine, admitted.capabilities, admitted.style)
     if admitted.added_stops and request.thinking and request.thinking.enabled:
         request = without(request, "stop")
+    return request
+
+
+async def begin(engine: Engine, admitted: Admitted) -> Begun:
+    """A server's own stop strings end reasoning too, so one that reasons is asked again without."""
+    request, stops = first_asked(admitted), admitted.whole.sampling.stop
+    truncate = admitted.emulates("truncate")
+    engine = remote.wrap(engine, admitted.capabilities, admitted.style)
     start, events = await _fit(engine, request, truncate=truncate)
     if not request.sampling.stop:
         return Begun(start, events, stops)

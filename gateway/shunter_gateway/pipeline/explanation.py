@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import Iterable
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from shunter import ChatRequest, ContextOverflow, Engine, ModelInfo, Sampling, Unsupported
+from shunter_gateway.capabilities import SAMPLING
 from shunter_gateway.conversation import images_in
 from shunter_gateway.dialects import remote
 from shunter_gateway.pipeline import misses
 from shunter_gateway.pipeline.admission import Admitted, client_name, judge
+from shunter_gateway.pipeline.beginning import first_asked
 from shunter_gateway.pipeline.dispatch import Dispatch
 from shunter_gateway.pipeline.fates import Fate
 from shunter_gateway.previews import preview_on
@@ -67,16 +69,17 @@ class Explanation:
     def note_ignored(self, fields: Iterable[str]) -> None:
         self.json["fields"] |= dict.fromkeys(fields, Fate.IGNORED)
 
-    async def note_prompt(self, admitted: Admitted, engine: Engine) -> tuple[str, ...]:
+    async def note_prompt(self, call: Call, admitted: Admitted, engine: Engine) -> tuple[str, ...]:
         """Return what the engine would pass over, and raise what it would refuse."""
-        request = admitted.request
+        request, settings = first_asked(admitted), self.json["settings"]
+        for need in admitted.ignored:
+            if need in SAMPLING:
+                settings.pop(need, None)
         if "tokens" not in admitted.capabilities:
-            self.json["cache"]["summary"] = misses.summary(None, None, None)
-            if "tokenize" in admitted.capabilities and not images_in(request.messages):
-                emulating = remote.wrap(engine, admitted.capabilities, admitted.style)
-                with contextlib.suppress(Unsupported):
-                    await self._note_tokens(request, emulating, engine)
+            await self._note_remote(request, admitted, engine)
             return ()
+        if call.beam_search:  # it drops no turns, and samples nothing
+            request = replace(request, truncate=None)
         try:
             preview = await preview_on(engine, request)
         except ContextOverflow:
@@ -85,9 +88,12 @@ class Explanation:
         self.json["prompt"] = {
             name: getattr(preview, name) for name in ("text", "tokens", "context", "dropped_turns")
         }
-        settings = self.json["settings"]
         for name, setting in _sources(preview.sampling, {}).items():  # as the engine gets them
-            settings[name] = settings.get(name, setting) | {"value": setting["value"]}
+            is_used = name in admitted.capabilities and (
+                name == "max_tokens" or not call.beam_search
+            )
+            if is_used and getattr(admitted.whole.sampling, name) != 0:
+                settings[name] = settings.get(name, setting) | {"value": setting["value"]}
         may_see = self._sees_all or (self._apart and "cache_salt" in admitted.capabilities)
         parting, miss = preview.parting, None
         if parting and (preview.cached or 0) <= parting.token:  # the disk may hold more than memory
@@ -95,6 +101,22 @@ class Explanation:
         summary = misses.summary(preview.tokens, preview.cached, miss)
         self.json["cache"] = {"tokens": preview.cached, "summary": summary, "miss": miss}
         return preview.ignored
+
+    async def _note_remote(self, request: ChatRequest, admitted: Admitted, engine: Engine) -> None:
+        prompt = self.json["prompt"]
+        self.json["cache"]["summary"] = misses.summary(None, None, None)
+        if "tokenize" in admitted.capabilities and not images_in(request.messages):
+            emulating = remote.wrap(engine, admitted.capabilities, admitted.style)
+            with contextlib.suppress(Unsupported):
+                await self._note_tokens(request, emulating, engine)
+        tokens, context = prompt["tokens"], prompt["context"]
+        fits = tokens < context if tokens and context else None
+        if admitted.whole.truncate:
+            prompt["dropped_turns"] = 0 if fits else None  # only trying would tell
+        elif fits is False:
+            raise ContextOverflow(
+                f"The input is {tokens} tokens long, but the context is {context}."
+            )
 
     async def _note_tokens(self, request: ChatRequest, reader: Engine, speller: Engine) -> None:
         tokens = (await reader.tokenize(request)).tokens

@@ -16,7 +16,7 @@ from shunter_gateway.pipeline.dispatch import Dispatch
 from shunter_gateway.pipeline.explanation import Explanation
 from shunter_gateway.pipeline.links import with_pictures
 from shunter_gateway.pipeline.replies import replies_to
-from shunter_gateway.pipeline.tally import Tally
+from shunter_gateway.pipeline.tally import Tallied, Tally
 from shunter_gateway.pool.replica import is_mistake
 from shunter_protocols.exchange import Call
 
@@ -61,7 +61,9 @@ class Generation:
             return
         prompts = await self._admit(await dispatch.prepare())
         first = prompts[0].request if prompts else None
-        async with dispatch.lease(keep_alive, first, quick=dry or not prompts) as engine:
+        async with dispatch.lease(
+            None if dry else keep_alive, first, quick=dry or not prompts
+        ) as engine:
             if prompts and self.explanation:
                 await self._explain(self.explanation, prompts[0], engine, dry)
             if dry or not prompts:
@@ -71,9 +73,11 @@ class Generation:
             # Nor before the first output, while another engine could still take over.
             undecided = dispatch.has_alternative
             held: list[tuple[int, Event]] = []
-            tally = Tally(dispatch.trace, call.choices)
             try:
+                if call.best_of or call.beam_search:
+                    engine = Tallied(engine, dispatch.trace)
                 replies = self._shaped(await replies_to(call, prompts, engine), prompts)
+                tally = Tally(dispatch.trace, call)
                 async with aclosing(interleave(replies)) as events:
                     async for index, event in events:
                         tally.count(index, event)
@@ -119,11 +123,12 @@ class Generation:
     ) -> None:
         explanation.note_route(self.dispatch)
         try:
-            ignored = await explanation.note_prompt(prompt, engine)
+            ignored = await explanation.note_prompt(self._call, prompt, engine)
         except ShunterError as error:
-            if dry:  # a real request is left to meet its own errors
+            if dry:
                 raise _in_clients_terms(error, self._call) from None
-        else:
+            return  # a real request is left to meet its own fate
+        if dry:
             self._pass_over(client_name(need, self._call) for need in ignored)
 
     def _shaped(self, replies: list[Events], prompts: Sequence[Admitted]) -> list[Events]:

@@ -76,6 +76,9 @@ class Deployment:
         return await self._ask_any(Instance.describe)
 
     async def prepare(self) -> ModelInfo:
+        earlier = next((instance.info for instance in self.instances if instance.info), None)
+        if earlier and (self.queue.paused or self._superseded):
+            return earlier  # its files may be gone, and the request will be judged again
         info = await self._ask_any(Instance.prepare)
         self._engines_concurrency = info.concurrency
         return info

@@ -16,7 +16,7 @@ from shunter_gateway.hosting.host import Host, is_alive
 from shunter_gateway.hosting.loading import as_shunter_error
 from shunter_gateway.pool.backoff import Backoff
 from shunter_gateway.pool.policy import Memory
-from shunter_gateway.pool.pool import Pool
+from shunter_gateway.pool.pool import Pool, Unwanted
 from shunter_gateway.pool.shared_task import SharedTask
 
 _log = logging.getLogger("shunter.models")
@@ -27,7 +27,7 @@ _SOUND_AFTER = 60  # seconds of life, after which a crash is no part of a series
 class Instance:
     def __init__(self, host: Host, config: ModelConfig, pool: Pool, advice: str | None) -> None:
         """`advice` is added to the error, should the weights not load."""
-        self.host = self._budgeted = host
+        self.host = host
         self.config = config
         self.info: ModelInfo | None = None
         self.file_facts: list[tuple[str, int, int]] = []
@@ -42,6 +42,8 @@ class Instance:
         self._unloading = SharedTask(self._unload)
         self._engine: Engine | None = None
         self._loaded_at = 0.0
+        self._waiters = 0
+        self._room = pool.budget
         self._open = asyncio.Event()
         self._open.set()
         self._asked_keep_alive: float | None = None
@@ -73,6 +75,11 @@ class Instance:
         return bool(self.requests or self._loading.running)
 
     @property
+    def awaited(self) -> bool:
+        """Whether loading it is still worth another model's place."""
+        return bool(self._waiters) or self.pinned
+
+    @property
     def pinned(self) -> bool:
         return self.config.preload and not self.retired
 
@@ -100,13 +107,28 @@ class Instance:
         return Memory(size - on_gpu, on_gpu)
 
     async def describe(self) -> ModelInfo:
-        return self.info if self.loaded and self.info else await self._fitted().describe()
+        """Default sizes fit the budget or, if need be, what preloaded models leave of it."""
+        if self.loaded and self.info:
+            return self.info
+        info = await self._within(room := self._pool.budget).describe()
+        spare = self._pool.spare(self.host.name)
+        if spare != room and spare.ram > 0 and not self.need(info).within(spare):
+            info = await self._within(room := spare).describe()
+        self._room = room
+        return info
 
     async def prepare(self) -> ModelInfo:
         return self.info if self.loaded and self.info else await self._preparing.result()
 
     async def load(self) -> Engine:
-        return self._engine if self._engine and self.loaded else await self._loading.result()
+        if self._engine and self.loaded:
+            return self._engine
+        self._waiters += 1
+        try:
+            return await self._loading.result()
+        finally:
+            self._waiters -= 1
+            self._pool.notify()
 
     def load_soon(self) -> None:
         if not (self.loaded or self.restarts.wait or self.retired):
@@ -168,18 +190,14 @@ class Instance:
         wishes = (self._asked_keep_alive, self.config.keep_alive, math.inf)
         return next(seconds for seconds in wishes if seconds is not None)
 
-    def _fitted(self) -> Host:
-        """The same one while the budget stays, as a host remembers what a Ray node told it."""
-        ram, gpu = self._pool.budget
-        spec = replace(self.host.spec, memory=ram, gpu_memory=gpu or None)
-        if spec != self._budgeted.spec:
-            self._budgeted = dataclasses.replace(self.host, spec=spec)
-        return self._budgeted
+    def _within(self, room: Memory) -> Host:
+        spec = replace(self.host.spec, memory=room.ram, gpu_memory=room.gpu or None)
+        return dataclasses.replace(self.host, spec=spec)
 
     async def _prepare(self) -> ModelInfo:
         self._require_open()
         if not (info := await self.describe()).prepared:
-            await self._fitted().prepare(lambda step: self._pool.report(self.host.name, step))
+            await self.host.prepare(lambda step: self._pool.report(self.host.name, step))
             if not (info := await self.describe()).prepared:
                 raise EngineFailure(f"{self.host.name} is still not ready after preparing it.")
         return info
@@ -190,6 +208,8 @@ class Instance:
         await self._back_off()
         try:
             self._engine = await self._start()
+        except Unwanted:
+            raise
         except Exception as unknown:
             error = as_shunter_error(unknown)
             if error.message != self.restarts.reason and not self._pool.closing.is_set():
@@ -211,13 +231,13 @@ class Instance:
         await asyncio.sleep(wait)
 
     async def _start(self) -> Engine:
-        info = await self.prepare()
+        info, host = await self.prepare(), self._within(self._room)
         await self._pool.reserve(self, self.need(info))
         self._require_open()
         began = time.monotonic()
         facts = _facts_of(info)
         try:
-            engine = await self._fitted().load()
+            engine = await host.load()
         except EngineFailure as error:
             if self._advice:
                 raise EngineFailure(f"{error.message.rstrip('.')}. {self._advice}") from None

@@ -1,19 +1,25 @@
 """The loaded engines of all models, held to one memory budget."""
 
 import asyncio
+import logging
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from shunter import EngineFailure, Progress
+from shunter import Busy, EngineFailure, Progress
 from shunter_gateway.config.quantities import in_units
 from shunter_gateway.pool.policy import Memory, Resident, must_leave, total
 
 if TYPE_CHECKING:
     from shunter_gateway.pool.instance import Instance
 
+_log = logging.getLogger("shunter.models")
 Report = Callable[[str, Progress], None]
+
+
+class Unwanted(Busy):
+    """Whoever asked for a model has left while it waited for room."""
 
 
 class Pool:
@@ -38,6 +44,11 @@ class Pool:
         is_free = not self._line.locked() and total([self.used, need]).within(self.budget)
         return is_free or not any(need)
 
+    def spare(self, name: str) -> Memory:
+        """What the preloaded models of other names leave."""
+        kept = total(m for i, m in self.residents.items() if i.pinned and i.host.name != name)
+        return Memory(max(0, self.budget.ram - kept.ram), max(0, self.budget.gpu - kept.gpu))
+
     def require_room(self, name: str, need: Memory, without: Collection["Instance"] = ()) -> None:
         """Raise if no waiting would help."""
         pinned = {i: m for i, m in self.residents.items() if i.pinned and i not in without}
@@ -60,7 +71,7 @@ class Pool:
             return
         self.require_room(newcomer.host.name, need)
         async with self._line:
-            await self._make_room(need)
+            await self._make_room(need, newcomer)
             self.require_room(newcomer.host.name, need)  # a preloaded one may have come first
             self.residents[newcomer] = need
 
@@ -68,6 +79,8 @@ class Pool:
         """Come down to a budget that has been lowered."""
         async with self._line:
             await self._make_room(Memory())
+        if not self.used.within(self.budget):
+            _log.warning("The preloaded models alone take more memory than the budget has.")
 
     def release(self, instance: "Instance") -> None:
         self.residents.pop(instance, None)
@@ -75,7 +88,7 @@ class Pool:
         self.notify()
 
     def notify(self) -> None:
-        """A resident has gone, or has become idle."""
+        """Something that bears on who must leave has changed."""
         self._changed.set()
 
     async def sweep(self) -> None:
@@ -86,9 +99,11 @@ class Pool:
         self.closing.set()
         await asyncio.gather(*(instance.close() for instance in self.instances))
 
-    async def _make_room(self, need: Memory) -> None:
+    async def _make_room(self, need: Memory, newcomer: "Instance | None" = None) -> None:
         try:
             while leaving := must_leave(self._census(), need, self.budget):
+                if newcomer and not newcomer.awaited:
+                    raise Unwanted(f"Nobody waits for {newcomer.host.name} any more.")
                 self._changed.clear()
                 for instance in self.residents:
                     instance.yielding = instance in leaving

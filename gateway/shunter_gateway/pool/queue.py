@@ -56,33 +56,36 @@ class Queue:
     def __init__(self, name: str, places: Callable[[], int]) -> None:
         """`places` says how many requests may run now."""
         self.running = 0
+        self._quick = 0
         self.waiting = Lanes[asyncio.Future[bool]]()
         self.paused = False
         self._name = name
         self._places = places
-        self._idle = asyncio.Event()
+        self._left = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def turn(self, caller: Caller, most: int, *, quick: bool = False) -> AsyncIterator[None]:
-        """`quick` work, such as counting tokens, need not wait for replies to end."""
+        """`quick` work, such as counting tokens, has places of its own beside those of replies."""
         self.advance()
-        if not self.paused and self.running < self._places() + quick * _QUICK_PLACES:
+        if quick := quick and not self.paused and self._quick < _QUICK_PLACES:
+            self._quick += 1
+        elif not self.paused and self.running < self._places():
             self.running += 1
         else:
             await self._wait(caller, most)
         try:
             yield
         finally:
-            self._leave()
+            self._leave(quick=quick)
 
     @contextlib.asynccontextmanager
     async def drained(self) -> AsyncIterator[None]:
         """New requests wait until the block ends, which begins once the running ones have."""
         self.paused = True
         try:
-            while self.running:
-                self._idle.clear()
-                await self._idle.wait()
+            while self.running or self._quick:
+                self._left.clear()
+                await self._left.wait()
             yield
         finally:
             self.paused = False
@@ -112,8 +115,8 @@ class Queue:
             retry_after=_RETRY_SECONDS,
         )
 
-    def _leave(self) -> None:
-        self.running -= 1
+    def _leave(self, *, quick: bool = False) -> None:
+        self._quick -= quick
+        self.running -= not quick
         self.advance()
-        if not self.running:
-            self._idle.set()
+        self._left.set()

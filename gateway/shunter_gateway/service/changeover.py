@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from shunter import Busy
 from shunter_gateway.hosting.loading import as_shunter_error
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.entries import Entry
@@ -17,6 +19,7 @@ from shunter_gateway.pool.deployment import Deployment
 from shunter_gateway.pool.instance import Instance
 from shunter_gateway.pool.policy import total
 
+T = TypeVar("T")
 _log = logging.getLogger("shunter.reload")
 
 
@@ -66,12 +69,11 @@ class Changeover:
         on_trial = replace(entry.config, preload=False, keep_alive=None)
         new = Deployment(entry.hosts, on_trial, self._pool, inherits=sound)
         fresh = [instance for instance in new.instances if instance not in old.instances]
-        outgoing = [instance for instance in old.instances if instance not in new.instances]
-        was_loaded = [instance for instance in outgoing if instance.loaded]
+        was_loaded = old.loaded
         try:
             async with contextlib.AsyncExitStack() as until_switched:
                 if old.loaded or old.queue.running or entry.config.preload:
-                    await self._start(fresh, outgoing, old, until_switched)
+                    await self._start(old, new, until_switched)
                 else:
                     await Model(entry, self._pool, new).describe()
                 self._switch(name, old, new)
@@ -86,22 +88,32 @@ class Changeover:
                     instance.load_soon()
 
     async def _start(
-        self,
-        fresh: list[Instance],
-        outgoing: list[Instance],
-        old: Deployment,
-        until_switched: contextlib.AsyncExitStack,
+        self, old: Deployment, new: Deployment, until_switched: contextlib.AsyncExitStack
     ) -> None:
         """Beside the old engines where there is room, and otherwise in their place."""
-        need = total([instance.need(await instance.prepare()) for instance in fresh])
+        fresh = [instance for instance in new.instances if instance not in old.instances]
+        outgoing = [instance for instance in old.instances if instance not in new.instances]
+        # A replica that was down already is no reason to refuse the change.
+        working = sum(each.instance.loaded and not each.trouble for each in old.replicas)
+        spared = len(new.instances) - max(1, min(working, len(new.instances)))
+        infos = await _each(fresh, Instance.prepare, spared)
+        need = total(instance.need(info) for instance, info in infos.items())
         self._pool.require_room(old.name, need, without=outgoing)
-        if not self._pool.has_room(need) and any(i in self._pool.residents for i in outgoing):
-            _log.info("%s does not fit in memory twice, so its requests wait.", old.name)
-            await until_switched.enter_async_context(old.queue.drained())
-            for instance in outgoing:
-                await instance.abandon()
-        for instance in fresh:  # no lease: one that waited for room would wait for its sibling
-            await instance.load()
+        in_the_way = [instance for instance in outgoing if instance in self._pool.residents]
+        spared -= len(fresh) - len(infos)
+        if self._pool.has_room(need) or not in_the_way:
+            try:
+                await _each(infos, Instance.load, spared)
+            except Busy:  # a Ray cluster's room is known only by asking for it
+                if not any(instance.host.placement == "ray" for instance in in_the_way):
+                    raise
+            else:
+                return
+        _log.info("%s does not fit in memory twice, so its requests wait.", old.name)
+        await until_switched.enter_async_context(old.queue.drained())
+        for instance in outgoing:
+            await instance.abandon()
+        await _each(infos, Instance.load, spared)
 
     def _switch(self, name: str, old: Deployment, new: Deployment) -> None:
         entry = self._wanted[name]  # what needs no new engine may have changed again
@@ -127,3 +139,17 @@ class Changeover:
         for wildcard in before:
             if wildcard not in catalog.wildcards:
                 wildcard.retire()
+
+
+async def _each(
+    instances: Iterable[Instance], step: Callable[[Instance], Awaitable[T]], spared: int
+) -> dict[Instance, T]:
+    """The results of those that succeed. No more than `spared` may fail, and none be busy."""
+    results = {}
+    for instance in instances:
+        try:
+            results[instance] = await step(instance)
+        except Exception as error:
+            if (spared := spared - 1) < 0 or isinstance(error, Busy):
+                raise
+    return results

@@ -25,7 +25,7 @@ _log = logging.getLogger("shunter.reload")
 
 class Service:
     def __init__(
-        self, settings: Settings, catalog: Catalog, wanted: Sequence[Model], *, needs_keys: bool
+        self, settings: Settings, catalog: Catalog, wanted: Sequence[Model], *, allow_keyless: bool
     ) -> None:
         """`wanted` are the models of the command line."""
         self.settings = settings
@@ -39,7 +39,7 @@ class Service:
         if settings.tls_files:
             self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             settings.load_certificate(self.tls)
-        self._needs_keys = needs_keys
+        self._allow_keyless = allow_keyless
         own = [model.entry for model in catalog.configured if not model.entry.adapter]
         self._unlisted = [entry for entry in own if entry.name not in settings.config.models]
         self._changeover = Changeover(catalog)
@@ -94,6 +94,7 @@ class Service:
         if not new.config.keep_bodies:
             self.bodies.clear()
         catalog.pool.budget = new.budget
+        catalog.pool.notify()
         await self._changeover.apply([*new.entries, *kept])
         catalog.default = trial.default
         if new.folder != old.folder:
@@ -107,8 +108,10 @@ class Service:
         if (root := read_config(file)).is_empty:  # as it is while some editors save it
             raise root.error("This file is empty.")
         settings = Settings(file, root, self.settings.resolver, self.settings.models_dir)
-        if self._needs_keys and not settings.keyring:
-            raise root["keys"].error("Beyond loopback, going without keys takes --allow-keyless.")
+        if self.settings.keyring and not (settings.keyring or self._allow_keyless):
+            raise root["keys"].error(
+                "With the last key gone, anyone could do anything. If that is meant, restart."
+            )
         return settings
 
     def _files(self) -> list[Path]:

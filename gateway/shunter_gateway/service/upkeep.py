@@ -44,6 +44,8 @@ class Upkeep:
             offered = [m for wildcard in catalog.wildcards for m in wildcard.models() if m.loaded]
             for model in (*catalog.configured, *offered):
                 model.deployment.check_health()
+                if any(each.info for each in model.deployment.instances):
+                    model.deployment.keep_up()  # though others may still be loading at start
             await asyncio.sleep(_TICK_SECONDS)
             await catalog.pool.sweep()
 

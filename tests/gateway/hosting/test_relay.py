@@ -19,6 +19,7 @@ from shunter_gateway.hosting import host
 from shunter_gateway.hosting.host import Host, is_alive
 from shunter_gateway.hosting.ray import driver, link, relay
 from shunter_gateway.plugins import Registry
+from shunter_gateway.pool import machine
 from tests.support.assets import ROOT
 from tests.support.gateway import PUPPET, free_port, is_running, run_shunter
 
@@ -155,7 +156,11 @@ async def test_weights_are_prepared_and_described_on_the_node(cluster, tmp_path,
     engine = await replica.load()
     seen, info = json.loads(await say(engine)), await replica.describe()
     await engine.close()
-    assert (seen["folder"], seen["memory"], seen["gpus"]) == (f"{tmp_path}/models/m-1", None, "")
+    assert (seen["folder"], seen["memory"], seen["gpus"]) == (
+        f"{tmp_path}/models/m-1",
+        machine.budget().ram,
+        "",
+    )
     assert (info.files, info.size, len(info.digest)) == ((), len("weights"), 64)
     assert info.modified == (tmp_path / "models/m-1/weights").stat().st_mtime
 

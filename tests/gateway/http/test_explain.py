@@ -87,6 +87,38 @@ def test_each_setting_has_its_source_and_each_field_its_fate(gateway):
     )
 
 
+def test_a_setting_that_has_no_effect_is_not_listed(gateway):
+    assert "seed" not in explain(gateway, model="plain", messages=HI, seed=1)["settings"]
+    beams = {"use_beam_search": True, "n": 2, "max_tokens": 2, "temperature": 0.5}
+    told = explain(gateway, model="tiny", messages=HI, **beams)
+    assert (told["fields"]["temperature"], "temperature" in told["settings"]) == ("ignored", False)
+
+
+def test_explaining_changes_neither_the_request_nor_the_model(gateway):
+    strict = {"x-shunter-strict": "true"}
+    told = explain(gateway, headers=strict, model="tiny", messages=HI, max_tokens=0)
+    assert (told["error"], told["settings"]["max_tokens"]["value"]) == (None, 0)
+    assert gateway.chat("tiny", headers=strict, max_tokens=0).is_success
+    explain(gateway, "/api/chat", model="tiny", messages=HI, keep_alive=0)
+    assert gateway.status("tiny").items() >= {"state": "ready", "expires": None}.items()
+
+
+def test_a_remote_servers_prompt_and_overflow(gateway, tmp_path):
+    options = {"url": f"{gateway.url}/v1", "server": "vllm"}
+    far = {"engine": "openai", "model": "tiny", "context": 1024, "options": options}
+    long = [
+        {"role": "user", "content": "word " * 2000},
+        {"role": "assistant", "content": "So"},
+        *HI,
+    ]
+    with serving(tmp_path, {"models": {"far": far}}) as relay:
+        own = explain(gateway, model="tiny", messages=HI)["prompt"]
+        assert explain(relay, messages=HI)["prompt"] == own
+        refused = relay.post(PATH, messages=long).status_code
+        assert explain(relay, messages=long)["error"]["status"] == refused == 400
+        assert explain(relay, "/api/chat", messages=long)["prompt"]["dropped_turns"] is None
+
+
 def test_a_miss_is_found_and_named(gateway):
     def talk(time, *more):
         system = {"role": "system", "content": f"You are brief. It is 2026-03-01 {time}. Be kind."}

@@ -20,6 +20,9 @@ KEYS = [
     {"name": "ann", "sha256": hashlib.sha256(b"ann-key").hexdigest().upper()},
     {"name": "ci", "key": " ci-key\n", "models": ["nick", "Team-*"]},
     {"name": "hasty", "key": "hasty-key", "rpm": 2},
+    {"name": "emptied", "key": "emptied-key", "models": None},
+    {"name": "claude", "key": "claude-key", "models": ["claude-*"]},
+    {"name": "picky", "key": "picky-key", "tpm": 20},
     {"name": "wordy", "key": "wordy-key", "tpm": 20},
 ]
 MANAGING = [
@@ -34,7 +37,11 @@ def key(name):
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    models = {"private": INLINE, "open": INLINE | {"aliases": ["nick"]}, "team-a": INLINE}
+    models = {
+        "private": INLINE,
+        "open": INLINE | {"aliases": ["nick", "claude-*"]},
+        "team-a": INLINE,
+    }
     config, env = {"models": models, "keys": KEYS}, {"ADMIN_KEY": "admin-key"}
     with serving(tmp_path_factory.mktemp("keys"), config, env=env) as gateway:
         yield gateway
@@ -82,6 +89,26 @@ def test_a_key_sees_and_uses_only_its_models(gateway):
             gateway.post(path, key("ci"), model="private", prompt="a", input="a").status_code == 403
         )
     assert gateway.chat(None, headers=key("ci")).headers["x-shunter-model"] == "open"
+
+
+def test_an_emptied_list_allows_no_model_and_an_alias_pattern_allows_its_own(gateway):
+    assert gateway.chat("open", headers=key("emptied")).status_code == 403
+    statuses = [gateway.chat(m, headers=key("claude")).status_code for m in ("claude-x", "private")]
+    assert statuses == [200, 403]
+
+
+def test_replies_that_were_never_shown_are_charged(gateway):
+    body = {"model": "open", "prompt": "x" * 400, "best_of": 2, "script": [{"tokens": ["a"]}, 60]}
+
+    def row():
+        rows = gateway.http.get("/shunter/requests", headers=key("picky")).json()["requests"]
+        return rows[0] if rows else {}
+
+    with gateway.connection("/v1/completions", body, key("picky")):
+        wait_until(lambda: row().get("completion_tokens") == 2)
+    wait_until(lambda: not row()["running"])
+    assert row()["prompt_tokens"] == 100
+    assert gateway.chat("open", headers=key("picky")).status_code == 429
 
 
 def test_managing_and_metrics_take_their_rights(gateway):
@@ -158,6 +185,7 @@ def test_with_keys_any_host_will_do_and_so_will_its_own_pages(gateway):
         ("[{name: a, key: sesame}, {name: a, key: other}]", "Another key is called 'a'"),
         ("[{name: a, key: '${UNSET_KEY:-}'}]", "`key` is empty"),
         ("[{name: a, sha256: sesame}]", "64 hex digits"),
+        ("[{name: a, key:sesame}]", "keys.0.key: Write `key: value`"),
         ("[sesame]", "Expected lines of `key: value`"),
     ],
 )

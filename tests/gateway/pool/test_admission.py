@@ -70,7 +70,8 @@ def test_a_bad_request_does_not_wait_for_its_error_and_one_who_leaves_gives_up_t
 def read_all(connection):
     data = b""
     while not data.endswith(b"\r\n0\r\n\r\n"):
-        data += connection.recv(2**20)
+        data += (more := connection.recv(2**20))
+        assert more
     return data
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.assets import small_gguf
 from tests.support.gateway import PUPPET, serving, wait_until
+from tests.support.puppet import gate
 
 GIB = 2**30
 
@@ -49,14 +50,26 @@ def test_the_least_recently_used_makes_room(gateway):
     assert (gateway.status()["used"]["ram"], len(gateway.workers())) == (9 * GIB, 3)
 
 
-def test_a_busy_model_finishes_before_the_next_is_loaded(gateway):
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(gateway.say, "large", script=["a", 2, "b"])
+def test_a_busy_model_finishes_before_the_next_is_loaded(gateway, tmp_path):
+    with ThreadPoolExecutor() as pool, gate(tmp_path) as (held, release):
+        first = pool.submit(gateway.say, "large", script=["a", held, "b"])
         wait_until(lambda: gateway.state("large")["others"])
         second = pool.submit(gateway.say, "a")
         wait_until(lambda: gateway.status("large")["state"] == "draining")
-        assert (len(gateway.workers()), first.result(), second.result()) == (2, "ab", "ok")
+        assert len(gateway.workers()) == 2
+        release()
+        assert (first.result(), second.result()) == ("ab", "ok")
     assert loaded(gateway) == {"a", "pinned"}
+
+
+def test_nothing_is_evicted_for_a_client_that_has_left(gateway, tmp_path):
+    with ThreadPoolExecutor() as pool, gate(tmp_path) as (held, _):
+        pool.submit(gateway.say, "large", script=[held])
+        pid = wait_until(lambda: (state := gateway.state("large"))["others"] and state["pid"])
+        with gateway.connection("/api/generate", {"model": "a"}):
+            wait_until(lambda: gateway.status("large")["state"] == "draining")
+        wait_until(lambda: gateway.status("a")["state"] == "unloaded")
+        assert gateway.state("large")["pid"] == pid
 
 
 def test_steady_traffic_starves_no_one_and_loses_no_request(gateway):
@@ -112,8 +125,10 @@ def test_a_worker_that_keeps_dying_is_restarted_ever_later(tmp_path):
 
 
 def test_a_real_models_context_fits_the_budget_and_the_estimate_covers_it(tmp_path):
-    config = {"memory": "500MiB", "models": {"tiny": {"model": str(small_gguf())}}}
+    kept = {"engine": PUPPET, "placement": "inline", "memory": "200MiB", "preload": True}
+    config = {"memory": "700MiB", "models": {"tiny": {"model": str(small_gguf())}, "kept": kept}}
     with serving(tmp_path, config) as gateway:
+        wait_until(lambda: gateway.http.get("/ready").is_success)
         gateway.say("tiny", "Count: " + "one two " * 300, max_tokens=2)
         assert gateway.ollama.ps().models[0].context_length == 4096  # of its own 8,192
         [worker] = gateway.workers()

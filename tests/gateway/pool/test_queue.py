@@ -54,6 +54,19 @@ def test_no_key_is_served_twice_while_its_equal_waits():
             assert len(lanes) == waiting.total() <= 10
 
 
+async def test_quick_work_takes_no_replys_place_and_a_swap_waits_for_it():
+    queue = Queue("m", lambda: 1)
+    swap = queue.drained()
+    async with queue.turn(BATCH, 0, quick=True), queue.turn(BATCH, 0, quick=True):
+        async with queue.turn(CHAT, 0):
+            pass
+        draining = asyncio.ensure_future(swap.__aenter__())
+        await asyncio.sleep(0)
+        assert not draining.done()
+    await asyncio.wait_for(draining, 30)
+    await swap.__aexit__(None, None, None)
+
+
 @pytest.mark.parametrize("seed", range(20))
 async def test_places_are_never_exceeded_and_never_lost(seed):
     rng, queue, inside = random.Random(seed), Queue("m", lambda: 3), set()

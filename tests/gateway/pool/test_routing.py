@@ -83,6 +83,11 @@ def test_a_model_that_does_not_load_or_is_full_has_its_fallback_answer(gateway):
         assert gateway.chat("full").headers["x-shunter-model"] == "spare"
 
 
+def test_a_created_models_prompt_is_not_lost_to_its_bases_fallback(gateway):
+    gateway.ollama.create("pirate", from_="picky", system="Arr.")
+    assert gateway.chat("pirate", script=only_on("first", failing())).status_code == 500
+
+
 def test_the_breaker_opens_after_failures_and_closes_after_a_success(gateway):
     def failovers():
         return gateway.http.get("/shunter/requests").json()["requests"][0].get("failovers", 0)
@@ -146,12 +151,14 @@ def test_a_servers_death_and_return_are_found_without_a_request(tmp_path):
     ports, upstream = [free_port(), free_port()], {"models": {"m": INLINE}}
     replicas = [{"url": f"http://127.0.0.1:{port}/v1"} for port in ports]
     model = {"engine": "openai", "model": "m", "replicas": replicas, "options": {"timeout": 30}}
+    every = {"engine": "openai", "model": "*", "options": replicas[1], "fallbacks": ["far"]}
+    models = {"far": model | {"preload": True}, "every": every}
     folders = [tmp_path / name for name in "abc"]
     for folder in folders:
         folder.mkdir()
     with (
         serving(folders[0], upstream, "--port", ports[0]),
-        serving(folders[2], {"models": {"far": model | {"preload": True}}}) as gateway,
+        serving(folders[2], {"models": models}) as gateway,
     ):
         wait_until(lambda: "far#2 failed its health check" in gateway.log)
         assert {gateway.say("far", str(n)) for n in range(4)} == {"ok"}
@@ -159,6 +166,9 @@ def test_a_servers_death_and_return_are_found_without_a_request(tmp_path):
             wait_until(lambda: both_ready(gateway, "far"))
             assert {gateway.say("far", f"new {n}") for n in range(4)} == {"ok"}
             wait_until(lambda: "/v1/chat/completions" in second.log)
+            assert gateway.chat("m").headers["x-shunter-model"] == "m"
+        gateway.http.get("/v1/models")  # a listing that fails
+        assert gateway.chat("m").headers["x-shunter-model"] == "far"
         assert {gateway.say("far", f"new {n}") for n in range(4)} == {"ok"}
 
 

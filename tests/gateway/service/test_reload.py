@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.support.gateway import ABLE_PUPPET, is_running, serving, wait_until
+from tests.support.puppet import gate
 from tests.support.routes import ROUTES
 from tests.support.tiny_gguf import tiny_gguf
 
@@ -22,9 +23,13 @@ def who(gateway, model="m"):
 
 def test_only_what_changed_is_touched_and_the_log_says_what(tmp_path):
     before = {name: puppet("old") for name in ("same", "tuned", "m", "gone")}
-    with serving(tmp_path, {"models": before}) as gateway, ThreadPoolExecutor() as pool:
+    with (
+        serving(tmp_path, {"models": before}) as gateway,
+        ThreadPoolExecutor() as pool,
+        gate(tmp_path) as (held, release),
+    ):
         pids = {name: gateway.state(name)["pid"] for name in before}
-        stream = pool.submit(ROUTES[1].ask, gateway, "m", script=["a", 4, *NAME])
+        stream = pool.submit(ROUTES[1].ask, gateway, "m", script=["a", held, *NAME])
         wait_until(lambda: gateway.state("m")["others"])
         tuned = puppet("old", defaults={"top_k": 3}, aliases=["nick"])
         after = {
@@ -41,6 +46,7 @@ def test_only_what_changed_is_touched_and_the_log_says_what(tmp_path):
             "model m changed (options); model added added; `strict` changed."
         )
         wait_until(lambda: who(gateway) == "secret")
+        release()
         assert (stream.result().text, stream.result().reason) == ("aold", "stop")
         assert [gateway.state(name)["pid"] for name in ("same", "nick")] == [*pids.values()][:2]
         assert '"top_k":3' in gateway.say("tuned", script=[{"say": "request"}])
@@ -80,8 +86,8 @@ def test_an_engine_that_does_not_start_leaves_the_old_one_serving(tmp_path, memo
         assert gateway.state("m")["pid"] == pid
 
         gateway.reload(config("bad", refuse_to_load=True, load_seconds=0.5))
-        while "as the new ones failed: The engine failed" not in gateway.log:
-            assert who(gateway) == "old"
+        failed = "as the new ones failed: The engine failed"
+        wait_until(lambda: who(gateway) == "old" and failed in gateway.log)
 
         assert (who(gateway), gateway.state("m")["pid"] == pid) == ("old", memory == "4GiB")
         assert (len(gateway.workers()), gateway.status()["used"]["ram"]) == (1, 2 * 2**30)
@@ -93,14 +99,21 @@ def test_with_room_for_one_new_requests_wait_for_the_swap(tmp_path):
     def config(name):
         return {"memory": "3GiB", "models": {"m": puppet(name, memory="2GiB")}}
 
-    with serving(tmp_path, config("old")) as gateway, ThreadPoolExecutor() as pool:
-        running = pool.submit(gateway.say, "m", script=["a", 3, *NAME])
+    with (
+        serving(tmp_path, config("old")) as gateway,
+        ThreadPoolExecutor() as pool,
+        gate(tmp_path) as (held, release),
+    ):
+        running = pool.submit(gateway.say, "m", script=["a", held, *NAME])
         wait_until(lambda: gateway.state("m")["others"])
         gateway.reload(config("new"))
         wait_until(lambda: "does not fit in memory twice" in gateway.log)
         waiting = pool.submit(who, gateway)
-        while not waiting.done():
-            assert len(gateway.workers()) <= 1
+        wait_until(lambda: gateway.status("m")["waiting"])
+        release()
+        counts = set()
+        wait_until(lambda: counts.add(len(gateway.workers())) or waiting.done())
+        assert max(counts) == 1
         assert (running.result(), waiting.result()) == ("aold", "new")
 
 
@@ -111,7 +124,9 @@ def test_a_later_reload_overtakes_a_slow_one_which_holds_back_no_key(tmp_path):
         gateway.reload({"models": {"m": puppet("slow", {"load_seconds": 200})}, "keys": keys})
         assert gateway.chat("m").status_code == 401
         wait_until(lambda: len(gateway.workers()) == 2)
-        gateway.reload({"models": {"m": puppet("quick")}})
+        assert "With the last key gone" in gateway.reload({"models": {"m": puppet("quick")}})
+        gateway.reload({"models": {"m": puppet("quick")}, "keys": keys})
+        gateway.http.headers["x-api-key"] = "sesame"
         wait_until(lambda: who(gateway) == "quick" and len(gateway.workers()) == 1)
 
 
@@ -147,14 +162,53 @@ def test_a_first_config_is_taken_up_and_so_are_new_weights_in_the_same_place(tmp
         assert gateway.chat("given", max_tokens=1).json()["system_fingerprint"] != before
 
 
+def test_requests_outlast_a_swap_whose_old_file_is_gone(tmp_path):
+    def config(file):
+        return {"memory": "3GiB", "models": {"m": {"model": file, "memory": "2GiB"}}}
+
+    weights = tiny_gguf(tmp_path / "v1.gguf")
+    with serving(tmp_path, config("v1.gguf")) as gateway:
+        gateway.say("m", max_tokens=1)
+        weights.rename(tmp_path / "v2.gguf")
+        gateway.reload(config("v2.gguf"))
+        wait_until(lambda: "Unloaded m" in gateway.log)
+        gateway.say("m", max_tokens=1)
+        assert "m has its new settings" in gateway.log
+
+
+def test_a_replica_that_was_down_vetoes_no_change_but_one_that_goes_down_does(tmp_path):
+    def config(name, *broken):
+        replicas = [{"refuse_to_load": each, "place": n} for n, each in enumerate(broken)]
+        return {"models": {"m": puppet(name, placement="inline", preload=True, replicas=replicas)}}
+
+    def ready():
+        return [each["state"] for each in gateway.status("m")["replicas"]].count("ready")
+
+    with serving(tmp_path, config("first", False, True)) as gateway:
+        wait_until(ready)
+        gateway.reload(config("second", False, True))
+        wait_until(lambda: who(gateway) == "second")
+        gateway.reload(config("third", False, False))
+        wait_until(lambda: ready() == 2 and who(gateway) == "third")
+        gateway.reload(config("fourth", False, True))
+        wait_until(lambda: "keeps its earlier settings" in gateway.log)
+        assert (who(gateway), ready()) == ("third", 2)
+
+
 def test_sigterm_lets_running_and_waiting_requests_finish(tmp_path):
     config = {"models": {"m": puppet("a", concurrency=1)}}
-    with serving(tmp_path, config) as gateway, ThreadPoolExecutor() as pool:
-        replies = [pool.submit(ROUTES[1].ask, gateway, "m", script=["a", 1.5, "b"]) for _ in "12"]
+    with (
+        serving(tmp_path, config) as gateway,
+        ThreadPoolExecutor() as pool,
+        gate(tmp_path) as (held, release),
+    ):
+        replies = [pool.submit(ROUTES[1].ask, gateway, "m", script=["a", held, "b"]) for _ in "12"]
         wait_until(lambda: gateway.status("m")["waiting"])
 
         gateway.process.send_signal(signal.SIGTERM)
 
+        wait_until(lambda: "Waiting up to 60 s for " in gateway.log)
+        release()
         assert [(each.result().text, each.result().reason) for each in replies] == [
             ("ab", "stop")
         ] * 2

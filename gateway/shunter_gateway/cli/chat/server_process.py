@@ -26,7 +26,7 @@ async def _serve(key: str, descriptor: str, model: str, file: str | None = None)
     if is_path(model):
         await setup.model(model)
     # It is never `start`ed, which would preload other models and follow the config's changes.
-    service = Service(_private(setup.settings, key), setup.catalog, (), needs_keys=True)
+    service = Service(_private(setup.settings, key), setup.catalog, (), allow_keyless=False)
     listener = socket.socket(fileno=int(descriptor))
     await server.serve(service, listener, "127.0.0.1", server.Signals(service))
     await service.state.close()

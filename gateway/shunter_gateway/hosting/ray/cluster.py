@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from shunter import EngineFailure
+from shunter import Busy, EngineFailure
 from shunter_gateway import version
 from shunter_gateway.hosting.ray.order import Order
 from shunter_gateway.hosting.ray.relay import LEASE_SECONDS, Relay
@@ -95,7 +95,7 @@ class Cluster:
         ray.kill(actor)  # or it would wait for its resources for ever
         free = await asyncio.to_thread(ray.available_resources)
         needs = _needs(order)
-        raise EngineFailure(
+        raise Busy(
             f"Ray did not start {order.model} in {_PLACING_SECONDS} s. It needs "
             f"{_amounts(needs, needs)} on one node, and the cluster has "
             f"{_amounts(needs, free)} free."
