@@ -96,24 +96,21 @@ class Changeover:
         # A replica that was down already is no reason to refuse the change.
         working = sum(each.instance.loaded and not each.trouble for each in old.replicas)
         spared = len(new.instances) - max(1, min(working, len(new.instances)))
-        infos = await _each(fresh, Instance.prepare, spared)
-        need = total(instance.need(info) for instance, info in infos.items())
-        self._pool.require_room(old.name, need, without=outgoing)
-        in_the_way = [instance for instance in outgoing if instance in self._pool.residents]
-        spared -= len(fresh) - len(infos)
-        if self._pool.has_room(need) or not in_the_way:
-            try:
-                await _each(infos, Instance.load, spared)
-            except Busy:  # a Ray cluster's room is known only by asking for it
-                if not any(instance.host.placement == "ray" for instance in in_the_way):
-                    raise
-            else:
+        try:
+            infos = await _each(fresh, Instance.prepare, spared)
+            need = total(instance.need(info) for instance, info in infos.items())
+            self._pool.require_room(old.name, need, without=outgoing)
+            if self._pool.has_room(need) or not any(i in self._pool.residents for i in outgoing):
+                await _each(fresh, Instance.load, spared)
                 return
+        except Busy:  # a Ray cluster's room is known only by asking for it
+            if not any(each.loaded and each.host.placement == "ray" for each in outgoing):
+                raise
         _log.info("%s does not fit in memory twice, so its requests wait.", old.name)
         await until_switched.enter_async_context(old.queue.drained())
         for instance in outgoing:
             await instance.abandon()
-        await _each(infos, Instance.load, spared)
+        await _each(fresh, Instance.load, spared)
 
     def _switch(self, name: str, old: Deployment, new: Deployment) -> None:
         entry = self._wanted[name]  # what needs no new engine may have changed again

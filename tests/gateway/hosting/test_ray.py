@@ -164,6 +164,17 @@ def test_replicas_are_spread_over_the_nodes(cluster, tmp_path):
         wait_until(lambda: (len(cluster.head.workers()), len(cluster.second.workers())) == (1, 1))
 
 
+def test_a_reload_swaps_in_place_where_the_cluster_has_room_for_one(cluster, tmp_path):
+    def config(name):
+        return on_ray(options={"name": name}, resources={"custom": {"second": 100}})
+
+    with serving(tmp_path, config("old"), env=cluster.environment) as gateway:
+        gateway.say("one")
+        gateway.reload(config("new"))
+        wait_until(lambda: gateway.say("one", script=[{"say": "name"}]) == "new", seconds=120)
+        assert "does not fit in memory twice" in gateway.log
+
+
 def test_what_the_cluster_cannot_do_is_named(cluster, tmp_path):
     settings = {
         "huge": {"resources": {"gpus": 3}},

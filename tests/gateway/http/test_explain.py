@@ -10,6 +10,7 @@ from shunter_gateway.telemetry.trace import Trace
 from tests.support.assets import small_gguf
 from tests.support.gateway import PUPPET, serving, wait_until
 from tests.support.routes import on_every_route
+from tests.support.upstreams import llama_server
 
 PATH = "/v1/chat/completions"
 HI = [{"role": "user", "content": "Hi"}]
@@ -104,14 +105,17 @@ def test_explaining_changes_neither_the_request_nor_the_model(gateway):
 
 
 def test_a_remote_servers_prompt_and_overflow(gateway, tmp_path):
-    options = {"url": f"{gateway.url}/v1", "server": "vllm"}
-    far = {"engine": "openai", "model": "tiny", "context": 1024, "options": options}
     long = [
         {"role": "user", "content": "word " * 2000},
         {"role": "assistant", "content": "So"},
         *HI,
     ]
-    with serving(tmp_path, {"models": {"far": far}}) as relay:
+    with (
+        llama_server(context=1024) as url,
+        serving(
+            tmp_path, {"models": {"far": {"engine": "openai", "options": {"url": url}}}}
+        ) as relay,
+    ):
         own = explain(gateway, model="tiny", messages=HI)["prompt"]
         assert explain(relay, messages=HI)["prompt"] == own
         refused = relay.post(PATH, messages=long).status_code

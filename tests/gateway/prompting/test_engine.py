@@ -86,3 +86,17 @@ async def test_a_name_is_shown_or_reported():
     assert (bytes(engine.request.tokens), start.ignored) == (b"Ada: Hi", ())
     start, _ = await run(engine, say("system", "Hi", name="Ada"))
     assert start.ignored == ("name",)
+
+
+async def test_an_engine_that_shows_no_cache_is_compared_with_its_earlier_prompts():
+    engine = PromptedEngine(Reciter([b"ok"]), "test", PromptStyle())
+
+    def request(text, salt=None):
+        return ChatRequest(prompt=RawPrompt(content=text), cache_salt=salt)
+
+    for each in (request("It is 9:15"), request("Other"), request("It is 9:4!", "salt")):
+        assert [event async for event in engine.generate(each)]
+    preview = await engine.preview(request("It is 9:47"))
+    assert (preview.cached, preview.text[preview.parting.offset :]) == (None, "47")
+    assert preview.parting.theirs == "15"
+    assert (await engine.preview(request("It is 9:15 now"))).parting is None
