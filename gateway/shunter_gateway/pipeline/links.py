@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from shunter import ChatRequest, Part
 from shunter_gateway.config import ImageLinksConfig
-from shunter_gateway.image_links import fetch_images
+from shunter_gateway.pipeline.image_links import fetch_images
 from shunter_protocols.exchange import LinkedImage
 
 

@@ -9,10 +9,9 @@ import pytest
 
 from shunter import InvalidRequest
 from shunter_engines.llamacpp import pictures
-from shunter_gateway import image_links
 from shunter_gateway.http.connection import LARGEST_HEAD
 from shunter_gateway.http.requests import LARGEST_BODY
-from shunter_gateway.pipeline import admission
+from shunter_gateway.pipeline import admission, image_links
 from shunter_gateway.prompting import bounds
 from shunter_gateway.prompting.grammars import trial
 from shunter_gateway.shaping import cutstrings

@@ -14,9 +14,9 @@ import pytest
 import trustme
 
 from shunter import Image, InvalidRequest, Unsupported
-from shunter_gateway import image_links
 from shunter_gateway.config import ImageLinksConfig
-from shunter_gateway.image_links import fetch_images, may_connect
+from shunter_gateway.pipeline import image_links
+from shunter_gateway.pipeline.image_links import fetch_images, may_connect
 from tests.support.gateway import ABLE_PUPPET, serving
 
 
