@@ -1,12 +1,13 @@
 """How the gateway itself is: for probes, Prometheus, the CLI and the console."""
 
 import math
+import time
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from shunter_gateway import version
+from shunter_gateway import console, version
 from shunter_gateway.config import Caller
 from shunter_gateway.http.keys import needing
 from shunter_gateway.http.responses import json_response
@@ -14,6 +15,7 @@ from shunter_gateway.models.model import Model
 from shunter_gateway.pool.policy import Memory, total
 from shunter_gateway.pool.replica import Replica
 from shunter_gateway.service import Service
+from shunter_gateway.telemetry.activity import SPAN
 from shunter_gateway.telemetry.metrics import MEDIA_TYPE
 from shunter_gateway.telemetry.trace import Trace
 from shunter_protocols.exchange import Json
@@ -33,6 +35,7 @@ class StatusRoutes:
             Route("/metrics", needing("see_all", self._metrics)),
             Route("/shunter/status", self._status),
             Route("/shunter/requests", self._requests),
+            *console.routes(),
         ]
 
     async def _health(self, request: Request) -> Response:
@@ -61,8 +64,10 @@ class StatusRoutes:
         )
 
     async def _requests(self, request: Request) -> Response:
-        traces = self._service.recent.seen_by(request.state.caller)
-        return json_response({"requests": list(map(_row, traces))})
+        recent, caller, now = self._service.recent, request.state.caller, time.time()
+        activity = {"now": now, "span": SPAN, "seconds": recent.activity(caller, now)}
+        rows = list(map(_row, recent.seen_by(caller)))
+        return json_response({"requests": rows, "activity": activity})
 
     def _model(self, model: Model) -> Json:
         deployment = model.deployment
@@ -72,6 +77,8 @@ class StatusRoutes:
             "name": model.entry.name,
             "engine": model.entry.engine,
             "state": min(map(_state, deployment.replicas), key=_BEST_FIRST.index),
+            # A model that has never been loaded is not asked, as that may take a while.
+            "generates": next((i.info.generates for i in deployment.instances if i.info), None),
             "preload": deployment.config.preload,
             "memory": memory._asdict(),
             "expires": expiry if expiry < math.inf else None,

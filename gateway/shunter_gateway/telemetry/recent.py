@@ -3,6 +3,7 @@
 from collections import deque
 
 from shunter_gateway.config import Caller
+from shunter_gateway.telemetry.activity import Activity
 from shunter_gateway.telemetry.trace import Trace
 
 _KEPT = 200
@@ -12,6 +13,7 @@ class Recent:
     def __init__(self) -> None:
         self._running: dict[Trace, None] = {}
         self._ended = deque[Trace](maxlen=_KEPT)
+        self._activity = Activity()
 
     def begin(self, trace: Trace) -> None:
         self._running[trace] = None
@@ -20,6 +22,10 @@ class Recent:
         if trace in self._running:
             del self._running[trace]
             self._ended.append(trace)
+            self._activity.add(trace)
+
+    def activity(self, caller: Caller, now: float) -> list[dict[str, float]]:
+        return self._activity.seen_by(caller, self._running, now)
 
     def seen_by(self, caller: Caller) -> list[Trace]:
         """The newest first."""

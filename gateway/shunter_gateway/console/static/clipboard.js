@@ -1,0 +1,26 @@
+import { announce, h } from "./dom.js";
+
+export const copyButton = (label, text) =>
+  h("button", { type: "button", class: "quiet", onclick: (event) => copy(text(), event.currentTarget) }, label);
+
+/** Copies `text`, and has `button` say how that went. */
+export async function copy(text, button) {
+  // Browsers offer `navigator.clipboard` only on HTTPS and on localhost.
+  const done =
+    (await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    )) || copyByCommand(text);
+  announce((button.dataset.said = done ? "Copied" : "Not copied"));
+  setTimeout(() => delete button.dataset.said, 1500);
+}
+
+function copyByCommand(text) {
+  document.oncopy = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  const done = document.execCommand("copy");
+  document.oncopy = null;
+  return done;
+}

@@ -1,0 +1,93 @@
+// Markdown within a line: code, emphasis and links, in one pass.
+
+import { h } from "./dom.js";
+
+const TOKEN = /\\[!-/:-@[-`{-~]|`+|\*+|_+|~~|!?\[|\]|https?:\/\/[^\s<>[\]`*"]+/g;
+const TARGET = /\(((?:[^\s()]|\([^\s()]*\))+)(?: "[^"\n]*")?\)/y;
+const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
+const WORD = /[\p{L}\p{N}]/u;
+
+export function inline(text) {
+  const out = [];
+  // Where in `out` each mark was last opened. As only the last counts, elements cannot nest deeply.
+  const opened = new Map();
+  const ticks = Map.groupBy([...text.matchAll(/`+/g)].reverse(), ([run]) => run);
+  let at = 0;
+
+  /** Takes all that follows an open mark out of `out`. */
+  function close(mark) {
+    const start = opened.get(mark);
+    for (const [other, index] of opened) if (index >= start) opened.delete(other);
+    return out.splice(start).slice(1);
+  }
+
+  function open(mark, written = mark) {
+    opened.set(mark, out.length);
+    out.push(written);
+  }
+
+  function code(run) {
+    const later = ticks.get(run) ?? [];
+    while (later.at(-1)?.index < at) later.pop();
+    if (!later.length) return out.push(run);
+    const end = later.pop().index;
+    out.push(h("code", {}, text.slice(at, end)));
+    at = end + run.length;
+  }
+
+  function emphasis(run) {
+    const [before, after] = [text[at - run.length - 1] ?? " ", text[at] ?? " "];
+    const staysOutOfWords = run[0] === "_"; // as in snake_case
+    const canClose = before.trim() && !(staysOutOfWords && WORD.test(after));
+    const canOpen = after.trim() && !(staysOutOfWords && WORD.test(before));
+    const marks = { 1: [run], 2: [run], 3: [run.slice(1), run[0]] }[run.length];
+    if (!marks) return out.push(run);
+    const innermostFirst = marks.toSorted((a, b) => opened.get(b) - opened.get(a));
+    if (canClose && marks.every((mark) => opened.has(mark))) {
+      for (const mark of innermostFirst)
+        out.push(h(mark === "~~" ? "del" : mark[1] ? "strong" : "em", {}, close(mark)));
+    } else if (canOpen) {
+      for (const mark of marks) open(mark);
+    } else {
+      out.push(run);
+    }
+  }
+
+  /** An image is a link too: to fetch it would tell a stranger's server what the model chose to. */
+  function linkEnd() {
+    TARGET.lastIndex = at;
+    const url = opened.has("[") && TARGET.exec(text)?.[1];
+    if (url && SAFE_LINK.test(url)) {
+      at = TARGET.lastIndex;
+      const label = close("[");
+      out.push(link(url, label.some(Boolean) ? label : url));
+    } else {
+      opened.delete("[");
+      out.push("]");
+    }
+  }
+
+  function bareLink(written) {
+    let end = written.length;
+    const trailing = written.includes("(") ? ".,;:!?'" : ".,;:!?')";
+    while (trailing.includes(written[end - 1])) end -= 1;
+    out.push(opened.has("[") ? written : [link(written.slice(0, end), written.slice(0, end)), written.slice(end)]);
+  }
+
+  for (;;) {
+    TOKEN.lastIndex = at;
+    const found = TOKEN.exec(text);
+    out.push(text.slice(at, found?.index));
+    if (!found) return out;
+    const [token] = found;
+    at = TOKEN.lastIndex;
+    if (token[0] === "\\") out.push(token[1]);
+    else if (token[0] === "`") code(token);
+    else if (token[0] === "h") bareLink(token);
+    else if (token === "]") linkEnd();
+    else if (token.endsWith("[")) open("[", token);
+    else emphasis(token);
+  }
+}
+
+const link = (url, label) => h("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, label);

@@ -1,0 +1,137 @@
+// Markdown's blocks, as elements. The text may end anywhere, as it is streamed.
+// Each line is read once at each level, and levels are few, so the time is linear.
+
+import { copyButton } from "./clipboard.js";
+import { h } from "./dom.js";
+import { inline } from "./inline.js";
+
+const DEEPEST = 8;
+const FENCE = /^( *)(`{3,}(?!`)|~{3,}(?!~))([^`]*)$/;
+const HEADING = /^ {0,3}(#{1,6}) (.*)/;
+const RULE = /^(-{3,}|\*{3,}|_{3,})$/;
+const QUOTE = /^ {0,3}> ?/;
+const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) /;
+const DIVIDER = /^:?-+:?$/;
+
+export const markdown = (text) => blocks(text.split(/\r?\n/), 0);
+
+export function codeBlock(code, language) {
+  return h(
+    "div",
+    { class: "code" },
+    h(
+      "div",
+      {},
+      h("small", {}, language),
+      copyButton("Copy", () => code),
+    ),
+    h("pre", { tabindex: 0 }, h("code", {}, code)),
+  );
+}
+
+function blocks(lines, depth) {
+  const nodes = [];
+  for (let at = 0; at < lines.length;) {
+    if (isBlank(lines[at])) {
+      at += 1;
+      continue;
+    }
+    const [node, next] = (readerAt(lines, at, depth) ?? paragraph)(lines, at, depth);
+    nodes.push(node);
+    at = next;
+  }
+  return nodes;
+}
+
+/** A reader returns the block that starts at a line, and the index of the line after it. */
+function readerAt(lines, at, depth) {
+  const line = lines[at];
+  if (FENCE.test(line)) return fenced;
+  if (HEADING.test(line)) return heading;
+  if (RULE.test(line.replaceAll(" ", ""))) return () => [h("hr"), at + 1];
+  if (depth < DEEPEST && QUOTE.test(line)) return quote;
+  if (depth < DEEPEST && ITEM.test(line)) return list;
+  const next = lines[at + 1] ?? "";
+  return line.includes("|") && next.includes("|") && cells(next).every((cell) => DIVIDER.test(cell)) ? table : null;
+}
+
+function paragraph(lines, at, depth) {
+  const end = until(lines, at + 1, (line, index) => isBlank(line) || readerAt(lines, index, depth));
+  return [h("p", {}, inline(lines.slice(at, end).join("\n").trim())), end];
+}
+
+function fenced(lines, at) {
+  const [, indent, fence, language] = FENCE.exec(lines[at]);
+  const end = until(lines, at + 1, (line) => line.trim().startsWith(fence) && /^[`~]+$/.test(line.trim()));
+  const code = lines.slice(at + 1, end).map((line) => outdent(line, indent.length));
+  return [codeBlock(code.join("\n"), language.trim()), end + 1];
+}
+
+function heading(lines, at) {
+  const [, marks, text] = HEADING.exec(lines[at]);
+  return [h(`h${Math.min(6, marks.length + 2)}`, {}, inline(text)), at + 1]; // below the page's own
+}
+
+function quote(lines, at, depth) {
+  const end = until(lines, at, (line) => !QUOTE.test(line));
+  return [
+    h(
+      "blockquote",
+      {},
+      blocks(
+        lines.slice(at, end).map((line) => line.replace(QUOTE, "")),
+        depth + 1,
+      ),
+    ),
+    end,
+  ];
+}
+
+function list(lines, at, depth) {
+  const [, indent, start] = ITEM.exec(lines[at]);
+  const items = [];
+  for (let item; (item = ITEM.exec(lines[at] ?? "")) && !item[2] === !start;) {
+    const end = until(
+      lines,
+      at + 1,
+      (line) => !isBlank(line) && indentOf(line) < Math.min(indent.length, item[1].length) + 2,
+    );
+    const width = item[0].length;
+    const own = [lines[at].slice(width), ...lines.slice(at + 1, end).map((line) => outdent(line, width))];
+    items.push(h("li", {}, blocks(own, depth + 1)));
+    at = end;
+  }
+  return [h(start ? "ol" : "ul", { start }, items), at];
+}
+
+function table(lines, at) {
+  const end = until(lines, at + 2, (line) => !line.includes("|"));
+  const sides = cells(lines[at + 1]).map((cell) => cell.endsWith(":") && (cell.startsWith(":") ? "centre" : "right"));
+  const row = (tag) => (line) =>
+    h(
+      "tr",
+      {},
+      cells(line).map((cell, index) => h(tag, { class: sides[index] }, inline(cell))),
+    );
+  const whole = h(
+    "table",
+    {},
+    h("thead", {}, row("th")(lines[at])),
+    h("tbody", {}, lines.slice(at + 2, end).map(row("td"))),
+  );
+  return [h("div", { class: "table", tabindex: 0 }, whole), end];
+}
+
+function cells(line) {
+  const inside = line.trim().replace(/^\||(?<!\\)\|$/g, "");
+  return inside.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
+}
+
+function until(lines, at, ends) {
+  while (at < lines.length && !ends(lines[at], at)) at += 1;
+  return at;
+}
+
+const isBlank = (line) => !line.trim();
+const indentOf = (line) => (line.startsWith("\t") ? 4 : line.length - line.trimStart().length);
+const outdent = (line, most) => line.slice(Math.min(most, line.length - line.trimStart().length));

@@ -1,0 +1,32 @@
+// Small parts that several views share.
+
+import { h } from "./dom.js";
+
+/** `tone` is "good", "warn", "bad", "busy" or nothing. */
+export const badge = (text, tone) => h("span", { class: `badge ${tone ?? ""}` }, text);
+
+/** A bar. Without a `label` it only adorns a number beside it. */
+export function meter(share, label) {
+  const part = Math.min(100, 100 * share || 0);
+  const meaning = label ? { role: "meter", "aria-label": label, "aria-valuenow": Math.round(part) } : {};
+  return h("span", { class: "meter", ...meaning }, h("span", { style: `width: ${part}%` }));
+}
+
+/** Names and values, less the pairs that have no value. */
+export function facts(pairs) {
+  const known = Object.entries(pairs).filter(([, value]) => value);
+  return h(
+    "dl",
+    { class: "facts" },
+    known.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value))),
+  );
+}
+
+export function table(headings, rows) {
+  const head = h(
+    "tr",
+    {},
+    headings.map((heading) => h("th", { scope: "col" }, heading)),
+  );
+  return h("table", {}, h("thead", {}, head), h("tbody", {}, rows));
+}

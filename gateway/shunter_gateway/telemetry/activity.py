@@ -1,0 +1,56 @@
+"""What each key's replies came to in each of the last seconds, for the console's charts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from shunter_gateway.config import Caller
+from shunter_gateway.telemetry.trace import Trace
+
+SPAN = 300  # seconds
+_Sums = dict[str, float]
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._seconds: dict[int, dict[str, _Sums]] = {}
+
+    def add(self, trace: Trace) -> None:
+        now = trace.received + trace.elapsed
+        for second, sums in _shares(trace, now):
+            if second not in self._seconds:
+                self._seconds = {s: keys for s, keys in self._seconds.items() if s > now - SPAN}
+            _add(self._seconds.setdefault(second, {}).setdefault(trace.caller.name, {}), sums)
+
+    def seen_by(self, caller: Caller, running: Iterable[Trace], now: float) -> list[_Sums]:
+        """The oldest first, less those in which nothing happened."""
+        shares = [(s, *item) for s, keys in self._seconds.items() for item in keys.items()]
+        shares += [
+            (s, each.caller.name, sums) for each in running for s, sums in _shares(each, now)
+        ]
+        totals = defaultdict[int, _Sums](dict)
+        for second, key, sums in shares:
+            if second > now - SPAN and (caller.see_all or key == caller.name):
+                _add(totals[second], sums)
+        return [
+            {"second": second} | {name: round(value, 3) for name, value in sums.items()}
+            for second, sums in sorted(totals.items())
+        ]
+
+
+def _shares(trace: Trace, now: float) -> Iterator[tuple[int, _Sums]]:
+    """A prompt counts when its first token comes. The tokens are spread evenly from then on."""
+    if trace.first_token is None:
+        return
+    began, ended = trace.received + trace.first_token, trace.received + trace.elapsed
+    prompt = {"prompt_tokens": trace.prompt_tokens, "cached_tokens": trace.cached_tokens}
+    yield int(began), {"replies": 1, "first_token": trace.first_token, **prompt}
+    ended = max(ended, began + 0.001)
+    for second in range(int(max(began, now - SPAN)), math.ceil(ended)):
+        share = (min(ended, second + 1) - max(began, second)) / (ended - began)
+        yield second, {"completion_tokens": trace.completion_tokens * share}
+
+
+def _add(total: _Sums, more: _Sums) -> None:
+    for name, value in more.items():
+        total[name] = total.get(name, 0) + value
