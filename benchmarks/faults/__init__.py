@@ -1,0 +1,1 @@
+"""Requests under crashes, reloads and disconnects: see docs/faults.md."""

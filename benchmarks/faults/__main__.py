@@ -1,0 +1,83 @@
+"""python -m benchmarks.faults [PART...]"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.faults import affinity, failover, mixed, reloads
+from benchmarks.faults.findings import Finding, table
+from tests.support.assets import ROOT
+from tests.support.ray_cluster import ray_cluster
+
+_FUZZING_SECONDS = 1200
+
+
+def _mixed(folder: Path, seed: int) -> list[Finding]:
+    with ray_cluster() as cluster:
+        return mixed.run(folder, seed, cluster, requests=10_000, rounds=5, clients=24)
+
+
+def _failover(folder: Path, seed: int) -> list[Finding]:
+    with ray_cluster() as cluster:
+        return failover.run(folder, seed, cluster, kills=3)
+
+
+def _fuzz(folder: Path, seed: int) -> list[Finding]:
+    command = [sys.executable, "-m", "benchmarks.fuzz"]
+    done = subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, timeout=_FUZZING_SECONDS
+    )
+    lines = (done.stderr + done.stdout).strip().splitlines()
+    return [Finding("Fuzzing", "no 5xx", lines[-1], not done.returncode, tuple(lines[-40:]))]
+
+
+_PARTS: dict[str, Callable[[Path, int], list[Finding]]] = {
+    "mixed": _mixed,
+    "reloads": lambda folder, seed: reloads.run(folder, seed, reloads=50),
+    "failover": _failover,
+    "affinity": lambda folder, seed: affinity.run(folder, seed, turns=6),
+    "fuzz": _fuzz,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Send requests under faults, and check each.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(_PARTS)}")
+    parser.add_argument("--seed", type=int, default=1)
+    asked = parser.parse_args()
+    if unknown := [name for name in asked.parts if name not in _PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}: choose from {', '.join(_PARTS)}")
+    folder = Path(tempfile.mkdtemp(prefix="shunter-faults-"))
+    names = dict.fromkeys(asked.parts or _PARTS)
+    findings = [each for name in names for each in _run(name, folder / name, asked.seed)]
+    print(table(findings))
+    if not all(finding.met for finding in findings):
+        raise SystemExit(f"A target was missed. The servers' logs are in {folder}.")
+    shutil.rmtree(folder)
+
+
+def _run(name: str, folder: Path, seed: int) -> list[Finding]:
+    """A part that breaks off is a miss, and the others still run."""
+    folder.mkdir()
+    print(f"{name}…", end=" ", file=sys.stderr, flush=True)
+    began = time.monotonic()
+    try:
+        # A server prints the end of its log as it stops.
+        with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
+            return _PARTS[name](folder, seed)
+    except Exception as error:
+        return [Finding(name, "to finish", repr(error)[:100], False, (traceback.format_exc(),))]
+    finally:
+        print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

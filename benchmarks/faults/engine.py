@@ -1,0 +1,81 @@
+"""An engine whose reply follows from its prompt, so that lost, doubled or foreign text shows."""
+
+import asyncio
+import math
+import os
+import re
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from shunter import (
+    ChatRequest,
+    Embeddings,
+    EmbedRequest,
+    Engine,
+    EngineFailure,
+    Event,
+    Finish,
+    ModelSpec,
+    Start,
+    TextDelta,
+)
+
+NONCE = re.compile(r"<(\d+)>")
+
+
+class Recital(NamedTuple):
+    """What a prompt asks for. Each word names the model, the nonce and its own place."""
+
+    nonce: int
+    words: int
+    pause_ms: int = 0
+    padding: int = 0
+
+    @classmethod
+    def of(cls, prompt: str) -> Self:
+        return cls(*map(int, prompt.split()))
+
+    @property
+    def prompt(self) -> str:
+        return " ".join(map(str, self))
+
+    def pieces(self, model: str) -> Iterator[str]:
+        return (f"{model}<{self.nonce}>{n}{'.' * self.padding}é;" for n in range(self.words))
+
+
+def vector(text: str) -> tuple[float, float]:
+    """Of unit length, so that every route gives the same."""
+    return math.cos(int(text)), math.sin(int(text))
+
+
+class Reciter(Engine):
+    """In the `roster` folder it keeps a folder of its own, with a file for each running reply."""
+
+    capabilities = frozenset({"prompt", "embed"})
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._model = spec.model
+        if spec.options.get("broken"):
+            raise EngineFailure("It was told not to load.")
+        name = f"{spec.model}-{spec.options['edition']}-{os.getpid()}"
+        self._folder = Path(spec.options["roster"], name)
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    async def generate(self, request: ChatRequest) -> AsyncGenerator[Event, None]:
+        """It answers every user message, so that a stored conversation shows in the reply."""
+        prompts = [message.text for message in request.messages if message.role == "user"]
+        recitals = [Recital.of(each) for each in prompts or [str(request.prompt.content)]]
+        (running := self._folder / str(recitals[-1].nonce)).touch()
+        try:
+            yield Start()
+            for recital in recitals:
+                for piece in recital.pieces(self._model):
+                    await asyncio.sleep(recital.pause_ms / 1000)
+                    yield TextDelta(text=piece)
+            yield Finish(reason="stop")
+        finally:
+            running.unlink()
+
+    async def embed(self, request: EmbedRequest) -> Embeddings:
+        return Embeddings(vectors=tuple(vector(str(t)) for t in request.inputs), prompt_tokens=1)
