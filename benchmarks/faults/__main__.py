@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,11 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.faults import affinity, failover, mixed, reloads
-from benchmarks.faults.findings import Finding, table
-from tests.support.assets import ROOT
+from benchmarks.faults.findings import Finding, none_of, table
+from benchmarks.fuzz.gateway import gateway_to_fuzz
+from benchmarks.fuzz.run import fuzz
 from tests.support.ray_cluster import ray_cluster
-
-_FUZZING_SECONDS = 1200
 
 
 def _mixed(folder: Path, seed: int) -> list[Finding]:
@@ -31,12 +29,11 @@ def _failover(folder: Path, seed: int) -> list[Finding]:
 
 
 def _fuzz(folder: Path, seed: int) -> list[Finding]:
-    command = [sys.executable, "-m", "benchmarks.fuzz"]
-    done = subprocess.run(
-        command, cwd=ROOT, capture_output=True, text=True, timeout=_FUZZING_SECONDS
-    )
-    lines = (done.stderr + done.stdout).strip().splitlines()
-    return [Finding("Fuzzing", "no 5xx", lines[-1], not done.returncode, tuple(lines[-40:]))]
+    """The fuzzer has a longer run of its own."""
+    with gateway_to_fuzz(folder, full=False) as (url, known):
+        result = fuzz(url, known, examples=15, seed=seed, manage=True)
+    sent = sum(counts.total() for counts in result.counts.values())
+    return [none_of(f"Fuzzing {len(result.counts)} routes: 5xx or bad form", result.failures, sent)]
 
 
 _PARTS: dict[str, Callable[[Path, int], list[Finding]]] = {

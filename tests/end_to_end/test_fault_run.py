@@ -1,16 +1,30 @@
-"""The quick form of `make faults`, and that its checker is not blind."""
+"""The quick form of `make faults`, and that its checks are not blind."""
+
+import functools
+
+import httpx
+import pytest
 
 from benchmarks.faults import affinity, failover, mixed, reloads
+from benchmarks.faults.checker import Wrong, check_recital
+from benchmarks.faults.engine import Recital
 from benchmarks.faults.findings import table
+from benchmarks.faults.roster import Roster
+from benchmarks.faults.traffic import FAILED, HUNG, WHOLE, WRONG, Outcome
+from tests.support.gateway import serving
+from tests.support.routes import on_every_route
+
+ASKED = Recital(nonce=7, words=3)
 
 
 def assert_met(findings):
-    print(table(findings))
     assert all(finding.met for finding in findings), table(findings)
 
 
 def test_mixed_requests_under_faults_end_well_and_leave_nothing_behind(tmp_path):
-    assert_met(mixed.run(tmp_path, 1, None, requests=400, rounds=1))
+    findings = mixed.run(tmp_path, 1, None, requests=500, rounds=1, clients=6)
+    # So few requests do not warm a process up, and could not show a leak of memory.
+    assert_met([finding for finding in findings if finding.subject != "Resident MiB"])
 
 
 def test_no_request_fails_while_its_engine_is_replaced(tmp_path):
@@ -23,3 +37,54 @@ def test_no_new_request_fails_when_one_of_two_replicas_is_killed(tmp_path):
 
 def test_later_turns_land_where_their_prefix_is(tmp_path):
     assert_met(affinity.run(tmp_path, 1, turns=3))
+
+
+@pytest.fixture(scope="module")
+def reply(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reciter")
+    model = Roster(folder).model("one") | {"placement": "inline"}
+    with serving(folder, {"models": {"one": model}}) as gateway:
+        yield functools.cache(
+            lambda route, recital: gateway.post(route.path, **route.body("one", recital.prompt))
+        )
+
+
+def altered(response, content):
+    headers = {"content-type": response.headers["content-type"]}
+    return httpx.Response(200, headers=headers, content=content)
+
+
+@on_every_route
+def test_the_checker_takes_only_the_whole_reply_to_this_very_request(reply, route):
+    right = reply(route, ASKED)
+    assert check_recital(route, right, ["one"], ASKED).text == "one<7>0é;one<7>1é;one<7>2é;"
+    body = right.content
+    cuts = [at + 1 for at, byte in enumerate(body.rstrip()) if byte == ord("\n")]
+    cuts = [at for at in cuts if body[at:].strip()]
+    for wrong in (
+        reply(route, ASKED._replace(nonce=8)),
+        reply(route, ASKED._replace(words=2)),
+        reply(route, ASKED._replace(words=4)),
+        altered(right, body.replace(b"<7>1", b"<8>1")),
+        altered(right, body.replace(b"<7>1", b"<7>0")),
+        altered(right, body.replace(b"one<7>", b"two<7>")),
+        *(altered(right, body[:at]) for at in (0, len(body) // 2, *cuts)),
+    ):
+        with pytest.raises(Wrong):
+            check_recital(route, wrong, ["one"], ASKED)
+
+
+def missed(*outcomes, killed=False):
+    outcomes = [Outcome(kind, "one", 0, 1, ending, detail) for kind, ending, detail in outcomes]
+    return {each.subject for each in mixed.judge(outcomes, lambda _: killed) if not each.met}
+
+
+def test_a_run_is_a_miss_if_its_faults_hit_nothing_or_all_fails_or_an_error_has_no_cause():
+    died = "reply", FAILED, "500 The worker died."
+    assert "Endings" in missed(("reply", WHOLE, ""))
+    assert "Whole, of the sound" in missed(died, killed=True)
+    assert "Errors without a fault" not in missed(died, killed=True)
+    assert "Errors without a fault" in missed(died)
+    assert "Errors without a fault" in missed(("reply", FAILED, "429 Slow down."), killed=True)
+    assert "Wrong text or form" in missed(("reply", WRONG, ""), killed=True)
+    assert "Hung" in missed(("reply", HUNG, ""), killed=True)
