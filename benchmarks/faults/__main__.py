@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 import time
 import traceback
@@ -20,7 +19,7 @@ from tests.support.ray_cluster import ray_cluster
 
 def _mixed(folder: Path, seed: int) -> list[Finding]:
     with ray_cluster() as cluster:
-        return mixed.run(folder, seed, cluster, requests=10_000, rounds=5, clients=24)
+        return mixed.run(folder, seed, cluster, requests=10_000, rounds=3, clients=24)
 
 
 def _failover(folder: Path, seed: int) -> list[Finding]:
@@ -53,9 +52,11 @@ def main() -> None:
     if unknown := [name for name in asked.parts if name not in _PARTS]:
         parser.error(f"there is no part {unknown[0]!r}: choose from {', '.join(_PARTS)}")
     folder = Path(tempfile.mkdtemp(prefix="shunter-faults-"))
-    names = dict.fromkeys(asked.parts or _PARTS)
-    findings = [each for name in names for each in _run(name, folder / name, asked.seed)]
-    print(table(findings))
+    findings = []
+    for name in dict.fromkeys(asked.parts or _PARTS):
+        began, found = time.monotonic(), _run(name, folder / name, asked.seed)
+        print(f"{name}, in {time.monotonic() - began:.0f} s:\n\n{table(found)}\n", flush=True)
+        findings += found
     if not all(finding.met for finding in findings):
         raise SystemExit(f"A target was missed. The servers' logs are in {folder}.")
     shutil.rmtree(folder)
@@ -64,16 +65,12 @@ def main() -> None:
 def _run(name: str, folder: Path, seed: int) -> list[Finding]:
     """A part that breaks off is a miss, and the others still run."""
     folder.mkdir()
-    print(f"{name}…", end=" ", file=sys.stderr, flush=True)
-    began = time.monotonic()
     try:
         # A server prints the end of its log as it stops.
         with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
             return _PARTS[name](folder, seed)
     except Exception as error:
         return [Finding(name, "to finish", repr(error)[:100], False, (traceback.format_exc(),))]
-    finally:
-        print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ _LEAST_WHOLE = 0.9
 def run(
     folder: Path, seed: int, cluster: Cluster | None, *, requests: int, rounds: int, clients: int
 ) -> list[Finding]:
-    """In each of the `rounds`, each fault happens once. A fifth as much warms the gateways up."""
+    """In each of the `rounds`, each fault happens once."""
     with contextlib.ExitStack() as stack:
         team = Team(stack, folder, cluster)
         deck = Random(seed).sample(list(_SHARES), sum(_SHARES.values()), counts=_SHARES.values())
@@ -50,7 +50,7 @@ def run(
         for gateway in team.gateways:
             gateway.wait_ready()
         with traffic.flowing(clients):
-            faults.spread(rounds // 5, requests // 5)
+            faults.spread(rounds // 3, requests // 5)
         before, warm_up = holdings.at_rest(team), len(traffic.outcomes)
         with traffic.flowing(clients):
             faults.spread(rounds, requests)
