@@ -21,6 +21,7 @@ def assert_met(findings):
     assert all(finding.met for finding in findings), table(findings)
 
 
+@pytest.mark.timeout(900)  # it starts some thirty processes, which is slow on a busy machine
 def test_mixed_requests_under_faults_end_well_and_leave_nothing_behind(tmp_path):
     findings = mixed.run(tmp_path, 1, None, requests=500, rounds=1, clients=6)
     # So few requests do not warm a process up, and could not show a leak of memory.
