@@ -9,6 +9,8 @@ import httpx
 from benchmarks.faults.engine import NONCE, Recital, vector
 from tests.support.routes import Answer, Route
 
+_BRIEF_PADDING = 7
+
 
 class Wrong(Exception):
     pass
@@ -34,6 +36,10 @@ def check_recital(
     route: Route, response: httpx.Response, models: Iterable[str], *recitals: Recital
 ) -> Answer:
     """Any one of `models` may have answered. Before an error, the text must be right so far."""
+    if padding := recitals[0].padding:  # the SDKs' types take half a minute over many megabytes
+        content = response.content.replace(b"." * padding, b"." * _BRIEF_PADDING)
+        response = httpx.Response(response.status_code, headers=response.headers, content=content)
+        recitals = tuple(each._replace(padding=_BRIEF_PADDING) for each in recitals)
     answer = read(route, response)
     check_nonces(response.content, *recitals)
     if not any(_begins(answer, model, recitals) for model in models):
