@@ -87,6 +87,7 @@ class GenerationResponse(Response):
         self._last_write = time.perf_counter()
         self._streaming = False
         self._writers = 0
+        self._unsent = b""  # a piece that waits for room, and that later ones build on
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
@@ -131,7 +132,9 @@ class GenerationResponse(Response):
     async def _stream(self) -> None:
         async with aclosing(self._generation.events()) as events:
             async for index, event in events:
-                await self._write(self._exchange.piece(self._model, index, event, self._stamp()))
+                self._unsent = self._exchange.piece(self._model, index, event, self._stamp())
+                await self._write(self._unsent)
+                self._unsent = b""
         if self._keep:
             await self._keep()
         await self._write(self._exchange.ending(self._model, self._stamp()), last=True)
@@ -140,7 +143,8 @@ class GenerationResponse(Response):
         exchange = self._exchange
         if self._streaming or (exchange.call.stream and exchange.streams_error(error)):
             self._trace.fail(error)
-            await self._write(exchange.failure(self._model, error, self._stamp()), last=True)
+            failure = exchange.failure(self._model, error, self._stamp())
+            await self._write(self._unsent + failure, last=True)
         else:
             await failure_response(scope, error, self._head())(scope, receive, self._send)
 
