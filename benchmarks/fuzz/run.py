@@ -100,7 +100,10 @@ def _send(session: requests.Session, sent: dict[str, Any]) -> tuple[int, str | N
                 if time.monotonic() > deadline:  # heartbeats alone would go on for ever
                     raise requests.Timeout("it did not end")
         status, media_type = answer.status_code, answer.headers.get("content-type", "")
-        fault = fault_of(sent["method"], request.path_url, status, media_type, bytes(body))
+        path = request.path_url
+        if path.startswith("/v1/models") and "anthropic-version" in request.headers:
+            path = "/v1/messages"  # the two APIs share that route, and the header tells whose it is
+        fault = fault_of(sent["method"], path, status, media_type, bytes(body))
     except requests.RequestException as error:
         status, fault = 0, f"no whole answer ({error})"
     if fault == UNCLASSED:  # unstreamed, the status tells
