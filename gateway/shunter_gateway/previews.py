@@ -26,6 +26,8 @@ class Preview(Struct, frozen=True, kw_only=True):
     ignored: tuple[str, ...]
     cached: int | None
     """`None` if the engine does not say."""
+    cached_offset: int | None
+    """Where those tokens end in `text`. An image's are not in it."""
     parting: Parting | None
 
 

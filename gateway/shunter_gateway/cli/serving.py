@@ -88,7 +88,8 @@ def _report_engines(models: Sequence[Model], *, must_work: bool) -> None:
 
 
 def _announce(url: str, models: Sequence[Model], *, has_keys: bool) -> None:
-    print(f"Shunter {version()} is serving on {url} (OpenAI clients: {url}/v1)", flush=True)
+    print(f"Shunter {version()} is serving on {url} (OpenAI clients: {url}/v1)")
+    print(f"Console: {url}/ui", flush=True)
     if models:
         question = {"role": "user", "content": "Say hello in one sentence."}
         body = json.dumps({"model": models[0].entry.name, "messages": [question]})

@@ -53,13 +53,14 @@ class StatusRoutes:
 
     async def _status(self, request: Request) -> Response:
         caller: Caller = request.state.caller
+        models = await self._service.catalog.known(caller)
         return json_response(
             {
                 "version": version(),
                 "key": {"name": caller.name, "manage": caller.manage, "see_all": caller.see_all},
                 "budget": self._pool.budget._asdict(),
                 "used": self._pool.used._asdict(),
-                "models": list(map(self._model, await self._service.catalog.known(caller))),
+                "models": [self._model(model, caller) for model in models],
             }
         )
 
@@ -69,7 +70,7 @@ class StatusRoutes:
         rows = list(map(_row, recent.seen_by(caller)))
         return json_response({"requests": rows, "activity": activity})
 
-    def _model(self, model: Model) -> Json:
+    def _model(self, model: Model, caller: Caller) -> Json:
         deployment = model.deployment
         memory = total(self._pool.residents.get(each, Memory()) for each in deployment.instances)
         expiry = deployment.expiry if model.loaded else math.inf
@@ -84,16 +85,18 @@ class StatusRoutes:
             "expires": expiry if expiry < math.inf else None,
             "running": deployment.queue.running,
             "waiting": len(deployment.queue.waiting),
-            "replicas": [
-                {"name": each.label, "state": _state(each), "problem": each.problem}
-                for each in deployment.replicas
-            ],
+            "replicas": [_replica(each, caller) for each in deployment.replicas],
         }
 
 
 def _row(trace: Trace) -> Json:
     progress = {"received": trace.received, "running": trace.seconds is None}
     return trace.facts(quoting=True) | progress
+
+
+def _replica(replica: Replica, caller: Caller) -> Json:
+    problem = replica.problem if caller.see_all else None  # it may quote another key's request
+    return {"name": replica.label, "state": _state(replica), "problem": problem}
 
 
 def _state(replica: Replica) -> str:

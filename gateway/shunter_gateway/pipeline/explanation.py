@@ -46,8 +46,9 @@ class Explanation:
             "settings": {},
             "fields": dict.fromkeys(call.ignored, Fate.IGNORED),
             "prompt": {"text": None, "tokens": None, "context": None, "dropped_turns": 0},
-            "cache": {"tokens": None, "summary": "The request got no further.", "miss": None},
+            "cache": dict.fromkeys(("tokens", "offset", "miss")),
         }
+        self.json["cache"]["summary"] = "The request got no further."
 
     def note_request(self, call: Call, dispatch: Dispatch, info: ModelInfo) -> None:
         asked, entry = call.requests[0], dispatch.model.entry
@@ -99,7 +100,8 @@ class Explanation:
         if parting and (preview.cached or 0) <= parting.token:  # the disk may hold more than memory
             miss = misses.describe(preview.text, parting, request.messages, may_see=may_see)
         summary = misses.summary(preview.tokens, preview.cached, miss)
-        self.json["cache"] = {"tokens": preview.cached, "summary": summary, "miss": miss}
+        found = {"tokens": preview.cached, "offset": preview.cached_offset}
+        self.json["cache"] = found | {"summary": summary, "miss": miss}
         return preview.ignored
 
     async def _note_remote(self, request: ChatRequest, admitted: Admitted, engine: Engine) -> None:

@@ -120,6 +120,9 @@ class PromptedEngine(Engine):
 
     def _preview(self, job: _Job, cached: Cached | None) -> Preview:
         nearest = self._earlier.nearest(job.asked) if self._earlier else cached and cached.nearest
+        offset = None
+        if cached and not job.prompt.images:
+            offset = len(spell(self._tokenizer, job.prompt.tokens[: cached.tokens]))
         return Preview(
             text=spell(self._tokenizer, job.prompt.tokens),
             tokens=job.prompt.size,
@@ -128,6 +131,7 @@ class PromptedEngine(Engine):
             sampling=job.asked.sampling,
             ignored=job.ignored,
             cached=cached.tokens if cached else None,
+            cached_offset=offset,
             parting=parting(self._tokenizer, job.prompt.tokens, nearest or ()),
         )
 

@@ -139,6 +139,8 @@ def test_a_miss_is_found_and_named(gateway):
     assert told["prompt"]["text"][miss["offset"] :].startswith(miss["sent"])
     next_turn = explain(gateway, **talk("09:15:00", {"role": "assistant", "content": reply}, *HI))
     assert next_turn["cache"]["miss"] is None
+    cached = next_turn["prompt"]["text"][: next_turn["cache"]["offset"]]
+    assert reply.startswith(cached.partition("<|im_start|>assistant\n")[2] or "?")
 
 
 def test_a_prefix_on_disk_counts_as_cached(gateway):

@@ -80,7 +80,11 @@ def test_a_key_sees_and_uses_only_its_models(gateway):
         return gateway.http.get(path, headers=key("ci"))
 
     gateway.chat("private", headers=key("admin"))
-    assert [model["id"] for model in get("/v1/models").json()["data"]] == ["open", "team-a"]
+    assert [model["id"] for model in get("/v1/models").json()["data"]] == [
+        "open",
+        "team-a",
+        "team-b",
+    ]
     for path in ("/api/tags", "/api/ps", "/shunter/status", "/v1/models/privat"):
         assert "private" not in get(path).text, path
     assert get("/v1/models/private").status_code == 403
@@ -138,6 +142,16 @@ def test_a_key_sees_only_its_own_requests(gateway):
     for name in ("ann", "ci"):
         gateway.chat("open", headers=key(name))
     assert (seen("ann"), seen("admin") >= {"ann", "ci"}) == ({"ann"}, True)
+
+
+def test_why_a_model_fails_is_for_those_who_see_all(gateway):
+    def problem(name):
+        gateway.chat("team-b", headers=key("admin"), script=[{"raise": "x", "message": "secret"}])
+        [replica] = gateway.status("team-b", key(name))["replicas"]
+        return replica["state"] == "failing" and [replica["problem"]]
+
+    assert wait_until(lambda: problem("admin")) == ["secret"]
+    assert wait_until(lambda: problem("ann")) == [None]
 
 
 def test_requests_per_minute_count_only_uses_of_a_model(gateway):

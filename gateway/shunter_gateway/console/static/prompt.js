@@ -40,7 +40,7 @@ export function promptParts({ prompt, cache }) {
         : h(
             "pre",
             { class: "prompt", tabindex: 0, role: "group", "aria-label": "Prompt" },
-            tinted(characters, prompt, cache),
+            tinted(characters, cache),
           ),
     ),
   ];
@@ -73,14 +73,15 @@ function versions({ offset, sent, cached }, characters) {
 const firstWord = (text) => /^\s*.?[^\s<]{0,40}/u.exec(text)[0];
 const oneLine = (text) => text.replaceAll("\n", "↵");
 
-function tinted(characters, prompt, { tokens, miss }) {
+function tinted(characters, { offset, miss }) {
   const slice = (start, end) => characters.slice(start, end).join("");
-  const hit = (text) => h("span", { class: tokens > 0 && "hit" }, text);
-  // The last token is always read again, to get the reply's first.
-  if (!miss) return tokens >= prompt.tokens - 1 ? hit(prompt.text) : prompt.text;
+  const cached = Math.min(offset ?? 0, miss?.offset ?? Infinity);
+  const hit = cached > 0 && h("span", { class: "hit" }, slice(0, cached));
+  if (!miss) return [hit, slice(cached)];
   const end = miss.offset + Array.from(firstWord(miss.sent)).length;
   return [
-    hit(slice(0, miss.offset)),
+    hit,
+    slice(cached, miss.offset),
     h("mark", { class: "sent", title: `First difference, at token ${miss.token}` }, slice(miss.offset, end)),
     slice(end),
   ];
