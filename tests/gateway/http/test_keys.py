@@ -41,6 +41,7 @@ def gateway(tmp_path_factory):
         "private": INLINE,
         "open": INLINE | {"aliases": ["nick", "claude-*"]},
         "team-a": INLINE,
+        "team-b": INLINE,
     }
     config, env = {"models": models, "keys": KEYS}, {"ADMIN_KEY": "admin-key"}
     with serving(tmp_path_factory.mktemp("keys"), config, env=env) as gateway:
