@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
+from shunter_gateway import heap
 from shunter_gateway.config import ConfigError, config_places, find_config, read_config
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.model import Model
@@ -50,6 +51,7 @@ class Service:
         upkeep = self.upkeep
         for job in (upkeep.keep_loaded, upkeep.keep_watch, upkeep.keep_folder, self._follow_config):
             self.spawn(_undying(job))
+        self.spawn(heap.keep_trimmed())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))

@@ -12,7 +12,7 @@ import msgspec
 import uvloop
 
 from shunter import EngineFailure
-from shunter_gateway import logs
+from shunter_gateway import heap, logs
 from shunter_gateway.hosting.channel import encode
 from shunter_gateway.hosting.frames import Failure, Gone
 from shunter_gateway.hosting.loading import as_shunter_error
@@ -103,12 +103,12 @@ def _next_connection(control: socket.socket) -> socket.socket | None:
 async def _serve(control: socket.socket) -> None:
     cluster = asyncio.create_task(_joined(control))
     links: set[asyncio.Task[None]] = set()
-    beating = asyncio.create_task(_beat(control))
+    upkeep = asyncio.gather(_beat(control), heap.keep_trimmed())
     while connection := await asyncio.to_thread(_next_connection, control):
         link = asyncio.create_task(_carry(connection, cluster))
         links.add(link)
         link.add_done_callback(links.discard)
-    beating.cancel()
+    upkeep.cancel()
     if links:  # they tell their actors, who would otherwise wait for a lease to run out
         await asyncio.wait(links, timeout=_LEAVING_SECONDS)
     os._exit(0)  # a thread may be stuck in Ray
