@@ -42,6 +42,6 @@ def _until(model: Json) -> str | None:
     if model["preload"]:
         return "preloaded"
     if model["expires"] is None:
-        return "evicted" if model["state"] == "ready" else None
+        return "memory is needed" if model["state"] == "ready" else None
     left = model["expires"] - time.time()
     return f"{display.span(left)} from now" if left >= 1 else "idle"

@@ -1,6 +1,8 @@
 """The parts that outlast a reload, and the reload itself."""
 
 import asyncio
+import dataclasses
+import importlib
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -11,6 +13,7 @@ from shunter_gateway import heap
 from shunter_gateway.config import ConfigError, config_places, find_config, read_config
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.model import Model
+from shunter_gateway.plugins import Registry
 from shunter_gateway.service.changeover import Changeover
 from shunter_gateway.service.differences import differences
 from shunter_gateway.service.settings import Settings
@@ -95,7 +98,7 @@ class Service:
         self.state.reconfigure(new.config)
         if not new.config.keep_bodies:
             self.bodies.clear()
-        catalog.pool.budget = new.budget
+        catalog.resolver, catalog.pool.budget = new.resolver, new.budget
         catalog.pool.notify()
         await self._changeover.apply([*new.entries, *kept])
         catalog.default = trial.default
@@ -109,7 +112,9 @@ class Service:
     def _read(self, file: Path) -> Settings:
         if (root := read_config(file)).is_empty:  # as it is while some editors save it
             raise root.error("This file is empty.")
-        settings = Settings(file, root, self.settings.resolver, self.settings.models_dir)
+        importlib.invalidate_caches()  # a plugin may have been installed meanwhile
+        resolver = dataclasses.replace(self.settings.resolver, registry=Registry())
+        settings = Settings(file, root, resolver, self.settings.models_dir)
         if self.settings.keyring and not (settings.keyring or self._allow_keyless):
             raise root["keys"].error(
                 "With the last key gone, anyone could do anything. If that is meant, restart."

@@ -89,7 +89,7 @@ def test_ps_shows_what_is_loaded_and_at_work(served, talkers):
     with stalled(talkers, "talker"):
         result = served("ps")
         status = json.loads(served.ok("ps", "--json"))
-    assert re.search(r"\ntalker +\S+:Talker +ready +- +- +1 +0 +evicted\n", result.stdout)
+    assert re.search(r"\ntalker +\S+:Talker +ready +- +- +1 +0 +memory is needed\n", result.stdout)
     assert re.search(r"\nkept .* 0 +0 +preloaded\n", result.stdout)
     assert "größe" not in result.stdout
     assert re.match(r"Memory: .* of a budget of [\d.]+ GiB", result.stderr)

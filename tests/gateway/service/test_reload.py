@@ -5,6 +5,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.support.assets import ROOT
 from tests.support.gateway import ABLE_PUPPET, is_running, serving, wait_until
 from tests.support.puppet import gate
 from tests.support.routes import ROUTES
@@ -193,6 +194,18 @@ def test_a_replica_that_was_down_vetoes_no_change_but_one_that_goes_down_does(tm
         gateway.reload(config("fourth", False, True))
         wait_until(lambda: "keeps its earlier settings" in gateway.log)
         assert (who(gateway), ready()) == ("third", 2)
+
+
+def test_a_plugin_that_is_installed_meanwhile_needs_no_restart(tmp_path):
+    (site := tmp_path / "site").mkdir()
+    with serving(tmp_path, {"models": {}}, env={"PYTHONPATH": f"{ROOT}:{site}"}) as gateway:
+        config = {"models": {"m": {"engine": "late"}}}
+        assert "There is no engine 'late'" in gateway.reload(config)
+        (record := site / "late-1.dist-info").mkdir()
+        (record / "METADATA").write_text("Name: late\nVersion: 1\n")
+        (record / "entry_points.txt").write_text(f"[shunter]\nlate = {ABLE_PUPPET}\n")
+        gateway.reload(config)
+        assert gateway.say("m") == "ok"
 
 
 def test_sigterm_lets_running_and_waiting_requests_finish(tmp_path):
