@@ -20,7 +20,7 @@ from shunter_gateway.http.responses import (
 )
 from shunter_gateway.pipeline.dispatch import Dispatch
 from shunter_gateway.pipeline.encoding import encode
-from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_gateway.pipeline.fates import refuse_in_strict_mode
 from shunter_protocols.encoding import Encoding
 from shunter_protocols.exchange import Stamp
 

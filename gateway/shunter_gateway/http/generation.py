@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from shunter import Busy, Event, ShunterError
 from shunter_gateway.http.dispatching import Dispatcher
-from shunter_gateway.http.requests import decoded, disconnection, read_body
+from shunter_gateway.http.requests import decoded, disconnection, race, read_body
 from shunter_gateway.http.responses import (
     failure_response,
     ignored_header,
@@ -95,12 +95,7 @@ class GenerationResponse(Response):
         tasks = [work, leaving := asyncio.create_task(disconnection(receive))]
         if self._exchange.call.stream:
             tasks.append(asyncio.create_task(self._until_in_the_way()))
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        await race(*tasks)
         if not work.cancelled():
             work.result()
         elif not leaving.cancelled():

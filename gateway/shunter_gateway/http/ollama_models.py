@@ -18,7 +18,7 @@ from shunter_gateway.models.cards import card_of, digest_of
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.digests import Digests
 from shunter_gateway.models.model import Model
-from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_gateway.pipeline.fates import refuse_in_strict_mode
 from shunter_protocols import ollama
 from shunter_protocols.card import ModelCard
 from shunter_protocols.ollama import management as orders

@@ -17,7 +17,7 @@ from shunter_gateway.http.responses import (
     reportable,
     stream_start,
 )
-from shunter_gateway.pipeline.generation import refuse_in_strict_mode
+from shunter_gateway.pipeline.fates import refuse_in_strict_mode
 from shunter_gateway.telemetry.trace import Trace
 from shunter_protocols import ollama
 from shunter_protocols.ollama.management import Order

@@ -50,16 +50,20 @@ def bearer_token(headers: Headers) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-async def unless_left(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """The work is cancelled if the client leaves. The body must have been read."""
-    task = asyncio.create_task(work)
-    tasks = [task, asyncio.create_task(disconnection(request.receive))]
+async def race(*tasks: asyncio.Task[Any]) -> None:
+    """Once one has ended, cancel the others, and wait for them to end too."""
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for each in tasks:
-            each.cancel()
+        for task in tasks:
+            task.cancel()
         await asyncio.wait(tasks)
+
+
+async def unless_left(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """The work is cancelled if the client leaves. The body must have been read."""
+    task = asyncio.create_task(work)
+    await race(task, asyncio.create_task(disconnection(request.receive)))
     if task.cancelled():
         raise ClientDisconnect
     return task.result()

@@ -17,7 +17,8 @@ from shunter_gateway.http.responses import ignored_header, json_response, model_
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import admit, client_name
 from shunter_gateway.pipeline.dispatch import Dispatch
-from shunter_gateway.pipeline.generation import Generation, refuse_in_strict_mode
+from shunter_gateway.pipeline.fates import refuse_in_strict_mode
+from shunter_gateway.pipeline.generation import Generation
 from shunter_protocols.exchange import Call, Json
 from shunter_protocols.tokenizing import Detokenize, Tokenize
 

@@ -1,8 +1,9 @@
 """No silent difference: each field of a request is native, emulated, refused or ignored."""
 
 import enum
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
+from shunter import Unsupported
 from shunter_gateway.capabilities import EXTRA, SAMPLING
 from shunter_protocols.exchange import Call
 
@@ -41,3 +42,11 @@ def decide(need: str, capabilities: Set[str], by_dialect: Set[str], call: Call) 
         return Fate.REFUSED if reasons and need not in call.implied else Fate.IGNORED
     is_hint = need in _HINTS or need.startswith(EXTRA) or need in call.implied
     return Fate.IGNORED if is_hint and need not in call.essential else Fate.REFUSED
+
+
+def refuse_in_strict_mode(ignored: Iterable[str]) -> None:
+    if names := list(ignored):
+        listed = ", ".join(f"`{name[:100]}`" for name in names[:20])
+        raise Unsupported(
+            f"{listed} would be ignored or adjusted, which strict mode forbids.", field=names[0]
+        )

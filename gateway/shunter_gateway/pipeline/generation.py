@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from shunter import Echo, Engine, Event, ModelInfo, ShunterError, Start, Unsupported
+from shunter import Echo, Engine, Event, ModelInfo, ShunterError, Start
 from shunter_gateway.config import Config
 from shunter_gateway.models.model import Model
 from shunter_gateway.pipeline.admission import Admitted, admit, client_name
@@ -14,6 +14,7 @@ from shunter_gateway.pipeline.beginning import Events
 from shunter_gateway.pipeline.choices import interleave
 from shunter_gateway.pipeline.dispatch import Dispatch
 from shunter_gateway.pipeline.explanation import Explanation
+from shunter_gateway.pipeline.fates import refuse_in_strict_mode
 from shunter_gateway.pipeline.links import with_pictures
 from shunter_gateway.pipeline.replies import replies_to
 from shunter_gateway.pipeline.tally import Tallied, Tally
@@ -153,11 +154,3 @@ def _in_clients_terms(error: ShunterError, call: Call) -> ShunterError:
     if error.field in (None, "prompt") or not (field := call.field_names.get(error.field or "")):
         return error
     return type(error)(error.message.replace(f"`{error.field}`", f"`{field}`"), field=field)
-
-
-def refuse_in_strict_mode(ignored: Iterable[str]) -> None:
-    if names := list(ignored):
-        listed = ", ".join(f"`{name[:100]}`" for name in names[:20])
-        raise Unsupported(
-            f"{listed} would be ignored or adjusted, which strict mode forbids.", field=names[0]
-        )

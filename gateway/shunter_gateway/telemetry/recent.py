@@ -30,5 +30,5 @@ class Recent:
     def seen_by(self, caller: Caller) -> list[Trace]:
         """The newest first."""
         traces = (*self._ended, *self._running)
-        visible = [each for each in traces if caller.see_all or each.caller.name == caller.name]
+        visible = [each for each in traces if each.is_visible_to(caller)]
         return sorted(visible, key=lambda trace: -trace.received)
