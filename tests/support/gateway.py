@@ -1,6 +1,7 @@
 """A real `shunter serve`, on a port and in a data folder of its own."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -75,9 +76,16 @@ class Gateway:
         wait_until(lambda: "is serving on" in self.log or process.poll() is not None)
         assert process.poll() is None, self.log
         self.url = re.search(r"is serving on (\S+)", self.log)[1]
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0)
-        self.ollama = ollama.Client(host=self.url)
+        # Reading the certificate authorities for each client would take a part of every test.
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, verify=False)
+
+    @functools.cached_property
+    def openai(self):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0)
+
+    @functools.cached_property
+    def ollama(self):
+        return ollama.Client(host=self.url, verify=False)
 
     @property
     def log(self):

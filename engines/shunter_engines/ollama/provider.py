@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from shunter import (
     Engine,
@@ -19,9 +19,10 @@ from shunter import (
     ShunterError,
 )
 from shunter_engines.ollama import description
-from shunter_engines.ollama.engine import OllamaEngine
 from shunter_engines.ollama.options import Options
-from shunter_engines.ollama.server import OllamaServer
+
+if TYPE_CHECKING:  # aiohttp is slow to import, and every command imports every provider
+    from shunter_engines.ollama.server import OllamaServer
 
 _LIBRARY_NAME = re.compile(r"\w[\w.-]*(:\w[\w.-]*)?", re.ASCII)
 _DISCOVERY_TIMEOUT = 1.0
@@ -47,7 +48,7 @@ class OllamaProvider(Provider):
 
     async def offers(self, spec: ModelSpec) -> Sequence[str]:
         try:
-            async with OllamaServer(spec.options) as server:
+            async with _connect(spec) as server:
                 if server.is_default:
                     # Not the list: if this is Shunter itself, listing would call `offers` again.
                     await server.version(_DISCOVERY_TIMEOUT)
@@ -58,7 +59,7 @@ class OllamaProvider(Provider):
             raise
 
     async def describe(self, spec: ModelSpec) -> ModelInfo:
-        async with OllamaServer(spec.options) as server:
+        async with _connect(spec) as server:
             try:
                 info, _ = await _inspect(server, spec)
             except NotFound:
@@ -71,15 +72,23 @@ class OllamaProvider(Provider):
 
     def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
         if not asyncio.run(self.describe(spec)).prepared:
-            OllamaServer(spec.options).pull(spec.model, report, insecure=spec.options.insecure)
+            _connect(spec).pull(spec.model, report, insecure=spec.options.insecure)
 
     async def load(self, spec: ModelSpec) -> Engine:
-        async with OllamaServer(spec.options) as server:
+        from shunter_engines.ollama.engine import OllamaEngine
+
+        async with _connect(spec) as server:
             info, format_needs_thinking = await _inspect(server, spec)
         return OllamaEngine(spec, info, format_needs_thinking=format_needs_thinking)
 
 
-async def _inspect(server: OllamaServer, spec: ModelSpec) -> tuple[ModelInfo, bool]:
+def _connect(spec: ModelSpec) -> "OllamaServer":
+    from shunter_engines.ollama.server import OllamaServer
+
+    return OllamaServer(spec.options)
+
+
+async def _inspect(server: "OllamaServer", spec: ModelSpec) -> tuple[ModelInfo, bool]:
     version = await server.version()
     if description.is_before(version, 0, 12, 4):
         raise server.failure(

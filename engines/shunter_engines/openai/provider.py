@@ -1,16 +1,14 @@
 """Describes and connects to the models of an OpenAI-compatible server."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from shunter import Engine, EngineFailure, ModelInfo, ModelSpec, Provider
 from shunter_engines.openai import flavours
-from shunter_engines.openai.description import inspect, list_models
-from shunter_engines.openai.engine import OpenAIEngine
-from shunter_engines.openai.managed import ManagedEngine
 from shunter_engines.openai.options import Options
-from shunter_engines.openai.process import require_program
-from shunter_engines.remote.upstream import Upstream
+
+if TYPE_CHECKING:  # aiohttp is slow to import, and every command imports every provider
+    from shunter_engines.remote.upstream import Upstream
 
 
 class OpenAIProvider(Provider):
@@ -22,6 +20,8 @@ class OpenAIProvider(Provider):
         return "process" if spec.options.command else "inline"
 
     async def offers(self, spec: ModelSpec) -> Sequence[str]:
+        from shunter_engines.openai.description import list_models
+
         if spec.options.command:
             raise EngineFailure(
                 '`model: "*"` needs the `url` of a running server. With `command`, name the model.'
@@ -30,10 +30,14 @@ class OpenAIProvider(Provider):
             return [entry["id"] for entry in await list_models(server)]
 
     def check(self, spec: ModelSpec) -> None:
+        from shunter_engines.openai.process import require_program
+
         if spec.options.command:
             require_program(spec)
 
     async def describe(self, spec: ModelSpec) -> ModelInfo:
+        from shunter_engines.openai.description import inspect
+
         if spec.options.command:
             capabilities = flavours.recognise(spec.options).capabilities
             return ModelInfo(capabilities=capabilities, context=spec.context)
@@ -41,6 +45,10 @@ class OpenAIProvider(Provider):
             return (await inspect(server, spec)).info
 
     async def load(self, spec: ModelSpec) -> Engine:
+        from shunter_engines.openai.description import inspect
+        from shunter_engines.openai.engine import OpenAIEngine
+        from shunter_engines.openai.managed import ManagedEngine
+
         if not spec.options.command:
             async with _connect(spec) as server:
                 served = await inspect(server, spec)
@@ -54,5 +62,7 @@ class OpenAIProvider(Provider):
         return engine
 
 
-def _connect(spec: ModelSpec) -> Upstream:
+def _connect(spec: ModelSpec) -> "Upstream":
+    from shunter_engines.remote.upstream import Upstream
+
     return Upstream(spec.options.address(), spec.options)

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from shunter import ChatRequest, Part
 from shunter_gateway.config import ImageLinksConfig
-from shunter_gateway.pipeline.image_links import fetch_images
 from shunter_protocols.exchange import LinkedImage
 
 
@@ -13,6 +12,8 @@ async def with_pictures(request: ChatRequest, allowed: bool | ImageLinksConfig) 
     urls = list(dict.fromkeys(part.url for part in parts if isinstance(part, LinkedImage)))
     if not urls:
         return request
+    from shunter_gateway.pipeline.image_links import fetch_images  # httpx is slow to import
+
     pictures = dict(zip(urls, await fetch_images(urls, allowed), strict=True))
 
     def resolved(part: Part) -> Part:

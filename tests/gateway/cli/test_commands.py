@@ -133,3 +133,9 @@ def test_check_finds_a_state_that_serve_would_refuse(tmp_path):
     result = run_shunter(tmp_path, "check")
     assert (result.returncode, "sesame" in result.stderr) == (1, False)
     assert "shunter.yaml:2: state: " in result.stderr
+
+
+def test_serving_imports_no_http_client_until_one_is_needed():
+    code = "import sys, shunter_gateway.cli.serving, shunter_gateway.plugins as p; p.Registry()"
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"])
+    assert not {b"aiohttp", b"httpx", b"ollama", b"redis", b"ray"} & set(loaded.split())
