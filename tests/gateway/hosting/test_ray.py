@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from shunter_gateway import version
+from shunter_gateway.pool import machine
 from tests.support.assets import ROOT, small_gguf
 from tests.support.gateway import PUPPET, is_running, run_shunter, serving, wait_until
 from tests.support.ray_cluster import ray_cluster
@@ -81,7 +82,7 @@ def test_a_model_is_prepared_in_its_nodes_folder_and_sees_the_gpus_it_was_given(
         assert "to be fetched" in run_shunter(tmp_path, "check", env=cluster.environment).stdout
         seen = json.loads(gateway.say("one"))
         assert seen["folder"].startswith(str(cluster.second.home / "models"))
-        assert (seen["gpus"] in ("0", "1"), seen["memory"]) == (True, None)
+        assert (seen["gpus"] in ("0", "1"), seen["memory"]) == (True, machine.budget().ram)
         assert seen["is_in_actor"]  # by which the vLLM engine tells
         [listed] = gateway.ollama.list().models
         assert (listed.size, len(listed.digest)) == (len("weights"), 64)
