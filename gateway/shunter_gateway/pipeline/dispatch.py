@@ -122,7 +122,7 @@ class Dispatch:
         error, label = as_shunter_error(unknown), self.trace.replica or self.model.entry.name
         if is_asked or not self._failure:
             self._failure = error
-        if self.replica and self._has_other_replica and not is_mistake(error):
+        if self._has_other_replica and not is_mistake(error):
             self.replica = None
         elif not await self._next_model():
             self._use(self.asked)

@@ -40,11 +40,11 @@ class Explanation:
         self.json |= {"model": entry.name, "engine": entry.engine, "replica": trace.replica}
         self.json["reason"] = "; ".join(reasons) + "."
 
-    def begin(self, call: Call, dispatch: Dispatch) -> None:
+    def begin(self, dispatch: Dispatch) -> None:
         self.note_route(dispatch)
         self.json |= {
             "settings": {},
-            "fields": dict.fromkeys(call.ignored, Fate.IGNORED),
+            "fields": {},
             "prompt": {"text": None, "tokens": None, "context": None, "dropped_turns": 0},
             "cache": dict.fromkeys(("tokens", "offset", "miss")),
         }

@@ -99,7 +99,7 @@ class Generation:
         """Forget what an earlier attempt reported. Return the `keep_alive` that is granted."""
         self.ignored, self.dropped_turns = {}, 0
         if self.explanation:
-            self.explanation.begin(self._call, self.dispatch)
+            self.explanation.begin(self.dispatch)
         self._pass_over(self._call.ignored)
         if (keep_alive := self.dispatch.keep_alive(self._call.keep_alive)) != self._call.keep_alive:
             self._pass_over(["keep_alive"])

@@ -154,11 +154,11 @@ class Deployment:
 
     def _start_missing(self) -> None:
         """In the background, so that no request waits for a load while a replica could serve."""
-        for instance in self.instances:
-            if not (instance.loaded or instance.loading):
-                need = next((self._pool.residents.get(i) for i in self.loaded), None)
-                if need is not None and self._pool.has_room(need):
-                    instance.load_soon()
+        need = next((self._pool.residents.get(each) for each in self.loaded), None)
+        missing = [each for each in self.instances if not (each.loaded or each.loading)]
+        if missing and need is not None and self._pool.has_room(need):
+            for instance in missing:
+                instance.load_soon()
 
     async def _ask_any(self, ask: Callable[[Instance], Awaitable[ModelInfo]]) -> ModelInfo:
         if infos := [instance.info for instance in self.loaded if instance.info]:

@@ -52,7 +52,8 @@ class Service:
 
     def start(self) -> None:
         upkeep = self.upkeep
-        for job in (upkeep.keep_loaded, upkeep.keep_watch, upkeep.keep_folder, self._follow_config):
+        self.spawn(upkeep.load_at_start())
+        for job in (upkeep.keep_watch, upkeep.keep_folder, self._follow_config):
             self.spawn(_undying(job))
         self.spawn(heap.keep_trimmed())
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from shunter import ShunterError
 from shunter_gateway.models.catalog import Catalog
 from shunter_gateway.models.model import Model
+from shunter_gateway.pool.instance import Instance
 
 _TICK_SECONDS = 1
 
@@ -17,25 +18,24 @@ class Upkeep:
     def __init__(self, catalog: Catalog, wanted: Sequence[Model]) -> None:
         self._catalog = catalog
         self._wanted = [model.deployment.instances[0] for model in wanted]
+        self._starting = True
 
     def waiting(self) -> dict[str, str]:
         """The models that should be up and are not, each with the reason."""
-        due = [each for each in self._wanted if not (each.info or each.retired)]
+        due = self._still_wanted()
         due += [model.deployment.instances[0] for model in self._preloaded() if not model.loaded]
         return {each.host.name: each.restarts.reason or "loading" for each in due}
 
-    async def keep_loaded(self) -> None:
+    async def load_at_start(self) -> None:
         firsts = [model.deployment.instances[0] for model in self._preloaded()]
         for instance in (*self._wanted, *firsts):  # one by one, so that the first is up soonest
             if not instance.retired:
-                with contextlib.suppress(ShunterError):  # it is logged, and tried again below
+                with contextlib.suppress(ShunterError):  # it is logged, and tried again
                     await instance.load()
-        while True:
-            for model in self._preloaded():
-                model.deployment.keep_up()
+        self._starting = False
+        while self._still_wanted():
             await asyncio.sleep(_TICK_SECONDS)
-            self._wanted = [each for each in self._wanted if not (each.info or each.retired)]
-            for instance in self._wanted:
+            for instance in self._still_wanted():
                 instance.load_soon()
 
     async def keep_watch(self) -> None:
@@ -44,8 +44,9 @@ class Upkeep:
             offered = [m for wildcard in catalog.wildcards for m in wildcard.models() if m.loaded]
             for model in (*catalog.configured, *offered):
                 model.deployment.check_health()
-                if any(each.info for each in model.deployment.instances):
-                    model.deployment.keep_up()  # though others may still be loading at start
+                # At start, only a restart may go ahead of the models that wait for their turn.
+                if not self._starting or any(each.info for each in model.deployment.instances):
+                    model.deployment.keep_up()
             await asyncio.sleep(_TICK_SECONDS)
             await catalog.pool.sweep()
 
@@ -54,6 +55,9 @@ class Upkeep:
         while True:
             await asyncio.sleep(2 * _TICK_SECONDS)
             await self._catalog.folder_models()
+
+    def _still_wanted(self) -> list[Instance]:
+        return [each for each in self._wanted if not (each.info or each.retired)]
 
     def _preloaded(self) -> list[Model]:
         return [model for model in self._catalog.configured if model.entry.config.preload]
