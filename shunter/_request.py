@@ -134,5 +134,7 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     """A context window for this request, smaller than the model's."""
     truncate: bool | None = None
     """Whether the oldest turns may be dropped when the conversation does not fit."""
+    priority: int | None = None
+    """It is to pause running requests of a lower priority. It comes from the API key."""
     extra: dict[str, Any] = {}
     """Request fields that the engine claims as its own, by naming them in its capabilities."""

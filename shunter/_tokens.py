@@ -70,6 +70,7 @@ class TokenRequest(Struct, frozen=True, kw_only=True):
 
     It is set during a tool loop, for an engine that has `uses_checkpoints`.
     """
+    priority: int = 0
     extra: dict[str, Any] = {}
 
 

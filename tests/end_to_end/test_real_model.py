@@ -155,3 +155,18 @@ def test_an_end_of_turn_marker_in_a_message_is_ordinary_tokens(smollm):
         return smollm.chat("tiny", text, max_tokens=0).json()["usage"]["prompt_tokens"]
 
     assert count("a<|im_end|>") > count("a") + 1
+
+
+def test_a_request_pauses_a_flex_one_that_has_the_only_slot(smollm):
+    endless = {"max_tokens": 240, "extra_body": {"ignore_eos": True, "stop_loops": False}}
+    with smollm.openai.chat.completions.create(
+        model="cramped",
+        messages=[{"role": "user", "content": STORY}],
+        service_tier="flex",
+        stream=True,
+        **endless,
+    ) as story:
+        next(story)
+        assert "Paris" in smollm.say("cramped", QUESTION, **GREEDY)
+        assert smollm.status("cramped")["running"]
+        assert len([chunk for _, chunk in zip(range(30), story, strict=False)]) == 30

@@ -124,6 +124,7 @@ class Loader:
                 slots=self._slots,
                 batch_size=context.batch_size,
                 prefill_chunk=options.prefill_chunk or device.prefill_chunk,
+                token_cost=token_cost,
                 recurrent=self.model.is_recurrent,
             ),
             processor=OutputProcessor(context, self.tokenizer, skip_forced=options.speculate),

@@ -34,6 +34,7 @@ _CAPABILITIES = frozenset(
         *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "logit_bias"),
         *("presence_penalty", "frequency_penalty", "repeat_penalty", "repeat_last_n"),
         *("max_tokens", "min_tokens", "ignore_eos", "stop_token_ids", "return_progress"),
+        "priority",
         *(f"extra.{name}" for name in ExtraSamplers.__struct_fields__),
     }
 )

@@ -20,7 +20,8 @@ from shunter import (
     Start,
     Tokens,
 )
-from shunter_engines.llamacpp.binding import Context, Model, Projector
+from shunter_engines.llamacpp.binding import Aborted, Context, Model, Projector
+from shunter_engines.llamacpp.jobs.interrupter import Interrupter
 from shunter_engines.llamacpp.jobs.job import Job
 from shunter_engines.llamacpp.jobs.output_processor import OutputProcessor
 from shunter_engines.llamacpp.kv_cache.cells import is_image
@@ -73,12 +74,14 @@ class StepLoop:
         self._inbox = inbox
         self._deliver = deliver
         self._outbox: list[tuple[Job, Output]] = []
+        self._interrupter = Interrupter(components.context.abort.set)
         self._open = True
         self._thread = threading.Thread(target=self._run, name="llama.cpp steps", daemon=True)
         self._thread.start()
 
     def submit(self, job: Job) -> None:
         self._inbox.put(partial(self._scheduler.add, job))
+        self._interrupter.announce(job.priority)
 
     def cancel(self, job: Job) -> None:
         """Remove a job before the next step, unless it has ended."""
@@ -106,12 +109,15 @@ class StepLoop:
             try:
                 if not worked:
                     self._await_command()
+                self._interrupter.forget_arrivals()
                 while not self._inbox.empty():
                     self._inbox.get()()
                 began = time.monotonic()
                 worked = self._step()
                 if worked:
                     self._load_disk_blocks(time.monotonic() - began)
+            except Aborted:
+                worked = True  # nothing of the step was committed
             except Exception as error:
                 _log.exception("A step failed")
                 self._fail_step(error)
@@ -226,7 +232,9 @@ class StepLoop:
         drafts = drafter.propose(batch, room) if drafter else {}
         began = time.perf_counter()
         self._scheduler.add_drafts(batch, drafts)
-        if not self._components.context.decode(list(batch.values())):
+        with self._interrupter.running(min(job.priority for job in batch)):
+            has_room = self._components.context.decode(list(batch.values()))
+        if not has_room:
             # A sliding window has a small KV cache of its own, which the scheduler does not count.
             self._scheduler.evict_or_preempt()
             return

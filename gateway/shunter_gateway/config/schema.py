@@ -233,7 +233,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     local_only: bool = False
     """Whether they are kept to local models, fallbacks included."""
     priority: int = 0
-    """Queued requests with a higher priority go first."""
+    """A higher priority goes first in a queue, and pauses lower ones if the engine can."""
     manage: bool = False
     """Whether they may pull, create, delete and unload models."""
     see_all: bool = False

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from shunter_gateway.pipeline.charges import estimate_tokens
 from shunter_gateway.pipeline.images.links import resolve_image_links
+from shunter_gateway.pipeline.negotiation.features import is_flex
 from shunter_gateway.pipeline.negotiation.negotiate import negotiate, should_truncate
 from shunter_gateway.pipeline.negotiation.plan import Plan
 from shunter_gateway.pipeline.routing import ModelRoute
@@ -20,9 +21,10 @@ T = TypeVar("T")
 
 
 async def plan_prompts(request: ClientRequest, route: ModelRoute) -> list[Plan]:
-    """Negotiate each prompt with the model, download its images, and give it the key's salt."""
+    """Negotiate each prompt with the model, download its images, and add salt and priority."""
     info = await route.prepare()
     await off_loop_if_large(request, partial(route.report.before_negotiation, info))
+    route.is_flex = any(map(is_flex, request.prompts))
     plans = []
     for original in request.prompts:
         restore = partial(route.signatures.restore, original, route.signature_scope)
@@ -37,6 +39,8 @@ async def plan_prompts(request: ClientRequest, route: ModelRoute) -> list[Plan]:
         if route.config.separate_caches and "cache_salt" in info.capabilities:
             salts = ascii((route.trace.caller.name, prompt.cache_salt))
             prompt = replace(prompt, cache_salt=hashlib.sha256(salts.encode()).hexdigest())
+        if "priority" in info.capabilities:
+            prompt = replace(prompt, priority=route.priority)
         tokens = await off_loop_if_large(request, partial(estimate_tokens, prompt))
         plans.append(replace(plan, prompt=prompt, estimated_tokens=tokens))
     return plans

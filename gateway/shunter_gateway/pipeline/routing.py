@@ -27,6 +27,7 @@ from shunter_protocols.requests import ModelRequest
 
 T = TypeVar("T")
 _log = logging.getLogger("shunter.models")
+_MAX_PRIORITY = 2**62  # so that it fits a worker's frames
 
 
 class ModelRoute:
@@ -52,6 +53,7 @@ class ModelRoute:
         self.replica_reason: str | None = None
         self.sampling = Sampling()
         """That of the current attempt, with the model's defaults."""
+        self.is_flex = False
         self.reply_id = secrets.token_hex(12)
         self.cache_check: CacheCheck | None = None
         self.config = config
@@ -74,6 +76,11 @@ class ModelRoute:
     def name(self) -> str:
         """The model's name in the response, whichever model serves it."""
         return self.requested_name or self.requested.entry.name
+
+    @property
+    def priority(self) -> int:
+        """That of the key, or one less for `service_tier: flex`."""
+        return max(-_MAX_PRIORITY, min(self.trace.caller.priority, _MAX_PRIORITY)) - self.is_flex
 
     @property
     def has_alternative(self) -> bool:
@@ -166,12 +173,14 @@ class ModelRoute:
         `prompt` draws the request to a replica that has its prefix cached. `quick` work, such as
         counting tokens, generates nothing, so it does not wait behind running replies.
         """
-        trace, deployment = self.trace, self.model.deployment
+        trace, deployment, priority = self.trace, self.model.deployment, self.priority
         async with contextlib.AsyncExitStack() as held:
             with trace.during("queue"):
-                slot = deployment.queue_slot(trace.caller, quick=quick)
+                slot = deployment.queue_slot(replace(trace.caller, priority=priority), quick=quick)
                 admission = await held.enter_async_context(slot)
-            replica, self.replica_reason = deployment.choose(prompt, self._tried, record=not quick)
+            replica, self.replica_reason = deployment.choose(
+                prompt, priority, self._tried, record=not quick
+            )
             self._replica = replica
             self._tried.add(replica)
             admission.assign(replica)

@@ -5,6 +5,7 @@ import contextlib
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -95,6 +96,7 @@ class Deployment:
             return info  # its files may be gone, and the request is negotiated again after the swap
         info = await self._info_from_any(Replica.prepare)
         self._engine_concurrency = info.concurrency
+        self.queue.engine_can_pause = "priority" in info.capabilities
         return info
 
     @contextlib.asynccontextmanager
@@ -111,7 +113,12 @@ class Deployment:
             self._unload_if_requested()
 
     def choose(
-        self, request: ChatRequest | None, tried: Collection[Replica] = (), *, record: bool = True
+        self,
+        request: ChatRequest | None,
+        priority: int,
+        tried: Collection[Replica] = (),
+        *,
+        record: bool = True,
     ) -> tuple[Replica, str | None]:
         """Pick a replica, and say why if there was a choice.
 
@@ -124,7 +131,7 @@ class Deployment:
         untried = [replica for replica in self.replicas if replica not in tried] or self.replicas
         healthy = [replica for replica in untried if not replica.unhealthy_reason]
         choices = [replica for replica in untried if replica.ready] or healthy or untried
-        replies = self.queue.running_on
+        replies = partial(self.queue.running_on, priority=priority)
         chosen = min(choices, key=lambda r: (replies(r), r.active_requests, r.last_chosen))
         max_replies = min(self.concurrency, 2 * replies(chosen) + _MAX_IMBALANCE)
         prefixes = prefix_hashes(request) if request else []

@@ -19,6 +19,11 @@ class FairQueue(Generic[T]):
     def __len__(self) -> int:
         return sum(map(len, self._fifos.values()))
 
+    @property
+    def highest_priority(self) -> int:
+        """That of the items that go first. The queue must not be empty."""
+        return max(priority for priority, _ in self._fifos)
+
     def add(self, item: T, caller: Caller, max_size: int | None) -> T | None:
         """Add an item, and return the one that is dropped if the queue is full.
 

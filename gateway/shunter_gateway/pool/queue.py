@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from shunter import Busy
@@ -41,6 +41,8 @@ class RequestQueue:
         """`capacity` says how many replies may run now, `is_draining` if an eviction waits."""
         self.waiting = FairQueue[_Claim]()
         self.paused = False
+        self.engine_can_pause = False
+        """Whether a reply may start beside a full load of lower ones, which the engine pauses."""
         self._waiting_quick = FairQueue[_Claim]()
         self._held: set[_Claim] = set()
         self._held_quick: set[_Claim] = set()
@@ -55,8 +57,9 @@ class RequestQueue:
     def running(self) -> int:
         return len(self._held)
 
-    def running_on(self, replica: object) -> int:
-        return sum(claim.replica is replica for claim in self._held)
+    def running_on(self, replica: object, priority: int) -> int:
+        """Count the replica's replies that would not be paused for one of this priority."""
+        return sum(claim.replica is replica for claim in self._rivals(priority))
 
     @contextlib.asynccontextmanager
     async def slot(
@@ -88,11 +91,23 @@ class RequestQueue:
 
     def fill_slots(self) -> None:
         """Give any free slots to waiting requests. Call it when the capacity may have grown."""
-        while self.waiting and (self.running < self._capacity() or self._is_draining()):
+        while self.waiting and (
+            self._has_room(self.waiting.highest_priority) or self._is_draining()
+        ):
             if not self._grant(self.waiting.pop(self._may_start)):
                 break
         while self._waiting_quick and self._grant(self._waiting_quick.pop(self._may_start)):
             pass
+
+    def _rivals(self, priority: int) -> Collection[_Claim]:
+        if not self.engine_can_pause:
+            return self._held
+        return [claim for claim in self._held if claim.caller.priority >= priority]
+
+    def _has_room(self, priority: int, replica: object = None) -> bool:
+        if replica and self.running_on(replica, priority) >= self._per_replica():
+            return False
+        return len(self._rivals(priority)) < self._capacity()
 
     def _may_start(self, claim: _Claim) -> bool:
         if self.paused and not claim.continues:
@@ -102,8 +117,7 @@ class RequestQueue:
             return len(self._held_quick) < QUICK_SLOTS and own < QUICK_SLOTS_PER_KEY
         if claim.continues and claim.continues.is_full:
             return False
-        has_room = not claim.replica or self.running_on(claim.replica) < self._per_replica()
-        if has_room and self.running < self._capacity():
+        if self._has_room(claim.caller.priority, claim.replica):
             return True
         # The requests that hold the slots may wait for an eviction, which waits for this request.
         is_stuck = self._is_draining() and not any(each.continues for each in self._held)

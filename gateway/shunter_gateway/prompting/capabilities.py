@@ -33,7 +33,7 @@ _REASONING = frozenset({"thinking", "thinking.budget", "reasoning_history"})
 KNOWN_CAPABILITIES = SAMPLING_FIELDS | _PROMPTING | _CONSTRAINED_DECODING | _REASONING | {
     *("tokens", "grammar", "suffix", "images", "logprobs", "prompt_logprobs"),
     *("adapter", "embed", "rerank", "cache_salt", "cache_control", "count", "prediction"),
-    "return_progress",
+    *("return_progress", "priority"),
     *("transcribe", "transcribe.language", "transcribe.prompt", "transcribe.temperature"),
     *("transcribe.translate", "transcribe.segment_times", "transcribe.word_times"),
     *("speak", "speak.speed", "speak.instructions"),

@@ -185,6 +185,7 @@ class PromptedEngine(Engine):
             cache_salt=request.cache_salt,
             prediction=self._tokenize_prediction(request.prediction, free_context),
             stable_length=self._stable_length(request, prompt, context),
+            priority=request.priority or 0,
             extra=request.extra,
         )
         ignored = (

@@ -16,7 +16,7 @@ NAMES = frozenset(
         *("thinking", "thinking.budget", "reasoning_history", "tokens", "grammar", "adapter"),
         *("logprobs", "prompt_logprobs", "echo", "continue_final_message", "template_variables"),
         *("prior_tokens", "add_special_tokens", "embed", "rerank", "tokenize"),
-        *("cache_salt", "cache_control", "count", "prediction", "return_progress"),
+        *("cache_salt", "cache_control", "count", "prediction", "return_progress", "priority"),
         *("transcribe", "transcribe.language", "transcribe.prompt", "transcribe.temperature"),
         *("transcribe.translate", "transcribe.segment_times", "transcribe.word_times"),
         *("speak", "speak.speed", "speak.instructions"),

@@ -22,6 +22,7 @@ def test_every_capability_that_a_request_can_need_has_a_row():
     for sample in SAMPLES.values():
         needed |= negotiated(sample, *FULL).support.keys()
     not_fields = {"tokens", "grammar", "adapter", "embed", "rerank", "tokenize", "count"}
+    not_fields.add("priority")  # it comes from the API key
     only_on_messages = {"cache_control"}  # the table covers OpenAI's and Ollama's APIs
     known = capabilities.KNOWN_CAPABILITIES
     speech = {name for name in known if name.startswith(("transcribe", "speak"))}

@@ -1,6 +1,6 @@
 """Simulates a KV cache as lists of cells, and a step loop that checks the scheduler against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shunter_engines.llamacpp.kv_cache.cells import boundary_before, is_image, positions_in
 from shunter_engines.llamacpp.kv_cache.prefix_cache import PrefixCache
@@ -59,6 +59,16 @@ class FakeMemory:
         self.states[slot] = state if self.restores else ()
         return self.restores
 
+    def copy_out(self, slot, start, end, state):
+        assert (start, end) == (0, len(self.cells[slot]))
+        return [replace(cell) for cell in self.cells[slot]]
+
+    def copy_in(self, slot, data):
+        assert not self.cells[slot]
+        if self.restores:
+            self.cells[slot], self.states[slot] = data, tuple(cell.token for cell in data)
+        return self.restores
+
 
 @dataclass(eq=False)
 class Request(Sequence):
@@ -77,13 +87,28 @@ def token_range(start, length):
 
 
 class Simulation:
-    def __init__(self, *, slots=4, cached_slots=0, cells=1000, batch=64, chunk=16, trimmable=True):
+    def __init__(
+        self,
+        *,
+        slots=4,
+        cached_slots=0,
+        cells=1000,
+        batch=64,
+        chunk=16,
+        trimmable=True,
+        token_cost=0.25,
+    ):
         self.memory = FakeMemory(cached_slots or slots, trimmable)
         self.cache = PrefixCache(
             self.memory, slots=cached_slots or slots, cells=cells, trimmable=trimmable
         )
         self.scheduler = Scheduler(
-            self.cache, slots=slots, batch_size=batch, prefill_chunk=chunk, recurrent=not trimmable
+            self.cache,
+            slots=slots,
+            batch_size=batch,
+            prefill_chunk=chunk,
+            token_cost=token_cost,
+            recurrent=not trimmable,
         )
         self.decoded = 0
         self.draft_for = lambda request, most: []

@@ -187,6 +187,25 @@ async def test_requests_with_many_replies_never_exceed_the_slots_and_all_finish(
     assert (queue.running, len(queue.waiting)) == (0, 0)
 
 
+async def test_only_replies_of_at_least_its_priority_keep_a_request_from_an_engine_that_pauses():
+    queue, started = RequestQueue("m", lambda: 2), []
+    queue.engine_can_pause = True
+    callers = [BATCH, BATCH, BATCH, CHAT, ANN, ANN, CHAT, CHAT]
+    tasks = [
+        asyncio.create_task(hold(queue.slot(each, 9), started, n)) for n, each in enumerate(callers)
+    ]
+    await settle()
+    assert started == [0, 1, 3, 4, 6]
+    for ending, starting in [(0, []), (3, [7]), (6, []), (7, [5]), (4, []), (5, [2])]:
+        started.clear()
+        tasks[ending].cancel()
+        await settle()
+        assert started == starting
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
 async def test_the_replies_of_a_higher_priority_all_go_first():
     queue, order = RequestQueue("m", lambda: 1), []
 

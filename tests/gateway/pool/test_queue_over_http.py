@@ -52,6 +52,23 @@ def test_higher_priority_goes_first_and_equal_keys_go_round_robin(gateway):
     assert [row["key"] for row in served] == ["chat", "ann", "bob", "ann", "ann", "batch"]
 
 
+def test_flex_goes_after_the_other_requests_of_its_key(gateway):
+    with ThreadPoolExecutor(2) as pool, occupying(gateway, "one") as first:
+        wait_until(lambda: gateway.status("one")["running"])
+        flex = pool.submit(
+            gateway.post, "/v1/responses", model="one", input="Hi", service_tier="flex"
+        )
+        wait_until(lambda: gateway.status("one")["waiting"] == 1)
+        usual = pool.submit(gateway.chat, "one", script=[0.02, "ok"], service_tier="priority")
+        wait_until(lambda: gateway.status("one")["waiting"] == 2)
+        first.close()
+    later, earlier = gateway.http.get("/shunter/requests").json()["requests"][:2]
+    assert later["received"] + later["queue"] < earlier["received"] + earlier["queue"]
+    assert flex.result().json()["service_tier"] == "flex"
+    assert "x-shunter-ignored" not in flex.result().headers
+    assert usual.result().headers["x-shunter-ignored"] == "service_tier"
+
+
 @on_every_route
 def test_a_full_queue_answers_503_with_retry_after(gateway, route):
     with occupying(gateway, "short"):

@@ -1,5 +1,6 @@
 """Wraps llama.cpp's C API thinly. No other package calls it."""
 
+from shunter_engines.llamacpp.binding.abort import Aborted
 from shunter_engines.llamacpp.binding.context import Context
 from shunter_engines.llamacpp.binding.devices import gpus, holds_buffer
 from shunter_engines.llamacpp.binding.graph import Graph, Tensor
@@ -11,6 +12,7 @@ from shunter_engines.llamacpp.binding.projector import ImageChunk, Projector
 from shunter_engines.llamacpp.binding.sampler import SamplerChain, is_greedy
 
 __all__ = [
+    "Aborted",
     "Context",
     "Graph",
     "GraphHook",

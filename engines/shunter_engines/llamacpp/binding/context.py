@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from shunter_engines.llamacpp.binding.abort import Aborted, AbortFlag
 from shunter_engines.llamacpp.binding.graph_hook import GraphHook
 from shunter_engines.llamacpp.binding.library import api, decode_failure, failure
+from shunter_engines.llamacpp.binding.log import take_errors
 from shunter_engines.llamacpp.binding.model import Model
 from shunter_engines.llamacpp.options import UBATCH, Rope
 
 _PARTIAL_STATE = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: only what cannot be trimmed
+_ABORTED = 2  # a status of `llama_decode`
 
 
 class Context:
@@ -62,6 +65,10 @@ class Context:
         if hook:
             hook.install(params)
         self._hook = hook
+        self.abort = AbortFlag()
+        """Any thread may set it, so that `decode` raises `Aborted`."""
+        if not model.is_recurrent:  # states are changed in place, even those of other sequences
+            self.abort.install(params)
         self.pointer = api.llama_init_from_model(model.pointer, params)
         if not self.pointer:
             raise failure(f"create a KV cache of {cells} tokens")
@@ -109,6 +116,12 @@ class Context:
                 logits[output] = True
         batch.n_tokens = row
         status = api.llama_decode(self.pointer, batch)
+        if status == _ABORTED:
+            api.llama_synchronize(self.pointer)
+            take_errors()
+            for slot, start, _, _ in entries:  # llama.cpp removes only the last micro-batch
+                self.trim(slot, start)
+            raise Aborted
         if status not in (0, 1):
             raise decode_failure("decode", status)
         return bool(status == 0)

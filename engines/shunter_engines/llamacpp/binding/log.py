@@ -14,6 +14,7 @@ _BUFFER = re.compile(r": +(\S+) .*buffer size = +([\d.]+) MiB")
 _EXPECTED = re.compile(
     "possible training context overflow"  # it means the KV cache of all slots together
     "|failed to find a memory slot"  # the scheduler then makes room
+    "|failed with error 1$|compute status: 1$|removing memory module|ret = 2$"  # an aborted step
     "|does not match expectation"
     "|model has unused tensor"
 )

@@ -74,6 +74,7 @@ class JobBuilder:
             tokens,
             adapter=request.adapter,
             salt=request.cache_salt,
+            priority=request.priority,
             prompt_logprobs=request.prompt_logprobs,
             deterministic=sampling.seed is not None or not sampling.temperature,
             stable_length=_stable_cells(request, images, self._tokenizer.image_id),

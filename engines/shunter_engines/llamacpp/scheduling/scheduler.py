@@ -1,10 +1,13 @@
-"""Chooses the tokens of the next batch: admission, chunked prefill and preemption."""
+"""Chooses the tokens of the next batch: admission, chunked prefill, priorities and preemption."""
 
+import math
 from collections.abc import Mapping
 from typing import Generic, NamedTuple
 
 from shunter_engines.llamacpp.kv_cache.cells import boundary_after, common_prefix_length, is_image
-from shunter_engines.llamacpp.kv_cache.prefix_cache import PrefixCache, Slot
+from shunter_engines.llamacpp.kv_cache.prefix_cache import PrefixCache, PrefixMatch, Slot
+from shunter_engines.llamacpp.kv_cache.swap import Swapped, swap_in, swap_out
+from shunter_engines.llamacpp.scheduling.priorities import LowerShare
 from shunter_engines.llamacpp.scheduling.round_robin import BatchKind, RoundRobin
 from shunter_engines.llamacpp.scheduling.sequence import S
 from shunter_engines.llamacpp.scheduling.waiting_queue import WaitingQueue
@@ -30,6 +33,8 @@ class Scheduler(Generic[S]):
     """Shares the slots and the KV cache among sequences.
 
     In each step, the step loop calls `admit` and `schedule`, runs the batch, and calls `commit`.
+    A sequence is paused while one of higher priority runs. It keeps its slot of the cache for as
+    long as there are others to spare, so more than `slots` sequences may be `running`.
     """
 
     def __init__(
@@ -39,6 +44,7 @@ class Scheduler(Generic[S]):
         slots: int,
         batch_size: int,
         prefill_chunk: int,
+        token_cost: float = 1,
         recurrent: bool = False,
     ) -> None:
         """A step holds up to `batch_size` tokens, or `prefill_chunk` while any sequence decodes.
@@ -55,8 +61,11 @@ class Scheduler(Generic[S]):
         self._recurrent = recurrent
         self._waiting = WaitingQueue[S](cache)
         self._before_draft: dict[S, object] = {}
-        self._full = False
+        self._swapped: dict[S, Swapped] = {}
+        self._full_up_to = -math.inf  # the priority for which no room is left, until one ends
+        self._highest_seen = 0
         self._round_robin = RoundRobin()
+        self._lower_share = LowerShare(token_cost)
 
     @property
     def sequences(self) -> list[S]:
@@ -64,6 +73,7 @@ class Scheduler(Generic[S]):
 
     def add(self, sequence: S) -> None:
         self._waiting.add(sequence)
+        self._highest_seen = max(self._highest_seen, sequence.priority)
 
     def remove(self, sequence: S) -> None:
         """End or cancel a sequence. What it computed stays cached."""
@@ -71,35 +81,42 @@ class Scheduler(Generic[S]):
             self._release(sequence)
         else:
             self._waiting.remove(sequence)
-        self._full = False
+            self._swapped.pop(sequence, None)
+        self._full_up_to = -math.inf
 
     def discard_cache(self, sequence: S) -> None:
         """Drop all that a running sequence has computed, after a decode that broke off."""
         self._cache.clear(self.running[sequence])
 
     def admit(self) -> list[S]:
-        """Give slots to waiting sequences for as long as they fit, and return those sequences."""
+        """Give slots to waiting sequences for as long as they fit, and return those sequences.
+
+        Running ones of a lower priority make way for them.
+        """
         admitted = []
-        while not self._full and len(self.running) < self._slots:
-            if not (choice := self._waiting.choose(self.running)):
+        while self._waiting and (priority := self._waiting.highest_priority) > self._full_up_to:
+            rivals = [other for other in self.running if other.priority >= priority]
+            if len(rivals) >= self._slots or not (choice := self._waiting.choose(self.running)):
                 break
             sequence, match = choice
-            needed = self._cache.cells_pinned_with(match) + len(sequence.tokens) - match.reusable
-            needed += sum(self._pending(other) + _HEADROOM for other in self.running)
-            if self.running and needed > self._cache.cells:
-                self._full = True
+            swapped = self._swapped.get(sequence)
+            if swapped and len(swapped.tokens) > match.reusable:
+                match = self._cache.match([], sequence.scope)  # an empty slot takes the copy
             else:
-                self._waiting.start(sequence)
-                self.running[sequence] = self._cache.claim(
-                    match, sequence.tokens, sequence.scope, sequence.stable_length
-                )
+                swapped = None
+            has_slot = len(self.running) < len(self._cache.slots)
+            if has_slot and self._fits(sequence, match, rivals):
+                self._start(sequence, match, swapped)
                 admitted.append(sequence)
+            elif len(rivals) < len(self.running):
+                self._preempt(for_slot=not has_slot)
+            else:
+                self._full_up_to = priority
         return admitted
 
     def schedule(self) -> dict[S, BatchEntry]:
         """Choose the next batch, all of one adapter, and make room for it. It may be empty."""
-        while len(self.running) > len(self.awaiting_disk):
-            counts = self._next_token_counts()
+        while counts := self._next_token_counts():
             if self._cache.make_room_for(sum(counts.values())):
                 # In slot order: recurrent models run only neighbouring slots together.
                 order = sorted(counts, key=lambda sequence: self.running[sequence].id)
@@ -126,6 +143,10 @@ class Scheduler(Generic[S]):
     def commit(self, batch: Mapping[S, BatchEntry]) -> None:
         """Record a batch that was decoded and sampled, and roll back rejected draft tokens."""
         self._round_robin.count_step()
+        lowest = min(sequence.priority for sequence in self.running)
+        highest = max(sequence.priority for sequence in self.running)
+        is_alone = all(sequence.priority == highest for sequence in batch)
+        self._lower_share.count_step(missed=is_alone and lowest < highest)
         for sequence, entry in batch.items():
             slot = self.running[sequence]
             done = len(slot.tokens)
@@ -138,26 +159,66 @@ class Scheduler(Generic[S]):
         self._before_draft = {}
 
     def evict_or_preempt(self) -> None:
-        """Evict cached tokens or, failing that, preempt the youngest sequence."""
+        """Evict cached tokens or, failing that, preempt the youngest of the lowest priority."""
         if self._cache.evict():
             return
         if len(self.running) < 2:
             raise MemoryError("the KV cache cannot hold this request, even with no other in it.")
-        youngest = next(reversed(self.running))
-        self._release(youngest)
-        self._waiting.put_back(youngest)
-        self._full = True
+        self._preempt()
+
+    def _fits(self, sequence: S, match: PrefixMatch, rivals: list[S]) -> bool:
+        """Whether there is room for the prompt, and for what its `rivals` have yet to prefill."""
+        needed = self._cache.cells_pinned_with(match) + len(sequence.tokens) - match.reusable
+        needed += sum(self._pending(other) + _HEADROOM for other in rivals)
+        return not self.running or needed <= self._cache.cells
+
+    def _start(self, sequence: S, match: PrefixMatch, swapped: Swapped | None) -> None:
+        self._waiting.start(sequence)
+        self._swapped.pop(sequence, None)
+        slot = self._cache.claim(match, sequence.tokens, sequence.scope, sequence.stable_length)
+        self.running[sequence] = slot
+        if swapped:
+            swap_in(self._cache, slot, swapped)
+
+    def _preempt(self, *, for_slot: bool = False) -> None:
+        """Send a sequence back to wait. If a higher priority would wipe its cache, that is saved.
+
+        A trimmable slot that only has to give up cells loses no more of its end than is needed.
+        """
+        victim = min(reversed(self.running), key=lambda sequence: sequence.priority)
+        is_outranked = any(other.priority > victim.priority for other in self.sequences)
+        is_wiped = for_slot or not self._cache.trimmable
+        is_worth_saving = is_outranked and is_wiped and not victim.prompt_logprobs
+        if is_worth_saving and (swapped := swap_out(self._cache, self.running[victim])):
+            self._swapped[victim] = swapped
+        self._release(victim)
+        self._waiting.put_back(victim)
+        self._full_up_to = max(self._full_up_to, victim.priority)
 
     def _release(self, sequence: S) -> None:
         self._cache.release(self.running.pop(sequence))
         self.awaiting_disk.discard(sequence)
 
     def _next_token_counts(self) -> dict[S, int]:
+        """Run the highest priority. Once it has its first tokens, the others get their share."""
+        highest = max((sequence.priority for sequence in self.running), default=0)
+        first = {s: slot for s, slot in self.running.items() if s.priority == highest}
+        if len(first) < len(self.running) and all(
+            len(slot.tokens) >= slot.prompt_length for slot in first.values()
+        ):
+            counts = self._counts_among(self.running)
+            if self._lower_share.allows(counts, highest):
+                return counts
+        return self._counts_among(first)
+
+    def _counts_among(self, sequences: Mapping[S, Slot]) -> dict[S, int]:
         kinds: dict[BatchKind, list[S]] = {}
-        for sequence, slot in self.running.items():
+        for sequence, slot in sequences.items():
             if sequence not in self.awaiting_disk:
                 kind = BatchKind(sequence.adapter, is_image(sequence.tokens[len(slot.tokens)]))
                 kinds.setdefault(kind, []).append(sequence)
+        if not kinds:
+            return {}
         kind = self._round_robin.choose(kinds)
         if not kind.image:
             return self._split_budget(kinds[kind])
@@ -172,7 +233,9 @@ class Scheduler(Generic[S]):
         wanted = {s: n for s in sequences if (n := self._prefill_length(s))}
         for later in [sequence for sequence in wanted if sequence.prompt_logprobs][1:]:
             del wanted[later]
-        budget = max(self._prefill_chunk - len(counts), 1) if counts else self._batch_size
+        # A higher priority may come at any time, and has to wait for this step or abort it.
+        is_small = counts or any(s.priority < self._highest_seen for s in sequences)
+        budget = max(self._prefill_chunk - len(counts), 1) if is_small else self._batch_size
         # Short prompts go first, so that they need not wait for a long one. The oldest is sure
         # of half the budget, so that it cannot starve.
         oldest = next(iter(wanted), None)

@@ -15,6 +15,7 @@ class Sequence:
     _: KW_ONLY
     adapter: str | None = None
     salt: str | None = None
+    priority: int = 0
     prompt_logprobs: bool = False
     """Whether the prompt's tokens still need logits, so that none may come from the cache."""
     deterministic: bool = True

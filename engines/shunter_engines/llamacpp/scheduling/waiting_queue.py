@@ -15,13 +15,13 @@ from shunter_engines.llamacpp.scheduling.sequence import S
 
 _MAX_CANDIDATES = 16  # of the oldest requests
 _MIN_SHARED_TOKENS = 8  # for which a request waits rather than prefill them itself
-_PRIORITY_STEP = 32  # cached tokens that raise a request's priority by one
+_RANK_STEP = 32  # cached tokens that raise a request's rank by one
 MAX_OVERTAKES = 8
 """How many later requests may start before one."""
 
 
 class WaitingQueue(Generic[S]):
-    """Orders requests by how much of their prompt is cached, and then by arrival.
+    """Orders requests by priority, by how much of their prompt is cached, and then by arrival.
 
     A request also waits while a running one, its leader, prefills a prefix that the two share.
     """
@@ -37,6 +37,10 @@ class WaitingQueue(Generic[S]):
 
     def __len__(self) -> int:
         return len(self._order)
+
+    @property
+    def highest_priority(self) -> int:
+        return max((sequence.priority for sequence in self._order), default=0)
 
     def add(self, sequence: S) -> None:
         self._order.append(sequence)
@@ -54,12 +58,14 @@ class WaitingQueue(Generic[S]):
 
     def start(self, sequence: S) -> None:
         for older in itertools.takewhile(lambda other: other is not sequence, self._order):
-            self._overtaken[older] += 1
+            self._overtaken[older] += older.priority == sequence.priority
         self.remove(sequence)
 
     def choose(self, running: Mapping[S, Slot]) -> tuple[S, PrefixMatch] | None:
-        ready = []
-        unblocked = (s for s in self._order if not self._awaits_leader(s, running))
+        ready, priority = [], self.highest_priority
+        running = {s: slot for s, slot in running.items() if s.priority >= priority}
+        first = (sequence for sequence in self._order if sequence.priority == priority)
+        unblocked = (s for s in first if not self._awaits_leader(s, running))
         for sequence in itertools.islice(unblocked, _MAX_CANDIDATES):
             tokens = [] if sequence.prompt_logprobs else sequence.tokens
             match = self._cache.match(tokens, sequence.scope)
@@ -68,7 +74,7 @@ class WaitingQueue(Generic[S]):
             if self._overtaken[sequence] >= MAX_OVERTAKES:
                 return sequence, match
             ready.append((sequence, match))
-        return max(ready, key=lambda each: each[1].reusable // _PRIORITY_STEP, default=None)
+        return max(ready, key=lambda each: each[1].reusable // _RANK_STEP, default=None)
 
     def _awaits_leader(self, sequence: S, running: Mapping[S, Slot]) -> bool:
         leader, length = self._leaders.get(sequence, (None, 0))

@@ -138,6 +138,7 @@ class BeamSearcher:
             logprobs=min(wanted, MAX_TOP_LOGPROBS),
             adapter=self._request.adapter,
             cache_salt=self._request.cache_salt,
+            priority=self._request.priority,
         )
 
     def _extend(self, beam: _Beam, events: Sequence[Event]) -> Iterator[_Beam]:

@@ -67,13 +67,13 @@ def _sampling(name: str, neutral: Any = None, **rules: Any) -> Feature:
     )
 
 
-def _extra(key: str, *, is_recorded: bool = False) -> Feature:
+def _extra(key: str, *, is_emulated: bool = False) -> Feature:
     """A field that no API defines, and that an engine may claim as its own."""
     return Feature(
         EXTRA_PREFIX + key,
         lambda p, _: key in p.extra,
         lambda p: replace(p, extra={k: v for k, v in p.extra.items() if k != key}),
-        emulated_with=_NOTHING if is_recorded else None,
+        emulated_with=_NOTHING if is_emulated else None,
         is_hint=True,
     )
 
@@ -231,6 +231,7 @@ _TABLE = (
         is_neutral=_has_breakpoints,
     ),
     _field("prediction", is_hint=True),
+    _field("priority", emulated_with=_NOTHING),
     Feature(
         "thinking.budget",
         lambda p, _: p.thinking and p.thinking.budget is not None,
@@ -268,8 +269,14 @@ FEATURES = {feature.name: feature for feature in _TABLE}
 
 def features_used(prompt: ChatRequest, request: ClientRequest) -> Iterator[Feature]:
     yield from (feature for feature in _TABLE if feature.is_used(prompt, request))
-    for key in prompt.extra:  # the ledger records the end user, whatever the engine
-        yield _extra(key, is_recorded=bool(request.user) and key in END_USER_FIELDS)
+    for key in prompt.extra:  # the ledger and the queue use these, whatever the engine
+        is_recorded = bool(request.user) and key in END_USER_FIELDS
+        yield _extra(key, is_emulated=is_recorded or (key == "service_tier" and is_flex(prompt)))
+
+
+def is_flex(prompt: ChatRequest) -> bool:
+    """Whether the client asks to go after the other requests of its key."""
+    return prompt.extra.get("service_tier") == "flex"
 
 
 def strip(prompt: ChatRequest, name: str) -> ChatRequest:

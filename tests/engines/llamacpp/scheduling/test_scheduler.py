@@ -133,13 +133,15 @@ def partly_right_draft(request, max_tokens, rng):
 
 @pytest.mark.parametrize("mixed", [False, True], ids=["text", "images, adapters and logprobs"])
 @pytest.mark.parametrize("trimmable", [True, False])
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(90))
 def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
     """`Simulation.step` checks the cell count and each slot's content after every batch."""
     rng = random.Random(seed)
     slots, cells = rng.choice([1, 2, 3, 8]), rng.choice([20, 90, 150, 400])
     batch, chunk = slots + rng.choice([1, 10, 100]), rng.choice([1, 8, 64])
     sizes = {"slots": slots, "cached_slots": slots + rng.choice([0, 4]), "cells": cells}
+    if has_priorities := seed >= 60:  # then every slot of the cache may be in a step
+        batch = max(batch, sizes["cached_slots"] + 1)
     sim = Simulation(**sizes, batch=batch, chunk=chunk, trimmable=trimmable)
     if seed % 2:
         sim.draft_for = lambda request, max_tokens: partly_right_draft(request, max_tokens, rng)
@@ -160,6 +162,7 @@ def test_any_traffic_ends_with_the_right_replies(seed, trimmable, mixed):
                 "salt": rng.choice([None, None, "s"]),
             }
             fields["deterministic"] = rng.random() < 0.5
+            fields["priority"] = rng.randint(-1, 1) if has_priorities else 0
             for _ in range(rng.choice([1, 1, 1, 3])):
                 requests[sim.add(prompt, reply, **fields)] = (prompt, reply)
         if rng.random() < 0.04 and sim.scheduler.sequences:

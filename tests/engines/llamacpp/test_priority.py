@@ -1,0 +1,119 @@
+"""Pausing and aborted steps, on real llama.cpp."""
+
+import asyncio
+import random
+import threading
+
+import pytest
+
+from shunter import Tokens
+from shunter_engines.llamacpp import binding
+from tests.engines.llamacpp.kv_cache.test_memory_kinds import fresh_reply
+from tests.support.assets import small_gguf
+from tests.support.tiny_gguf import tiny_gguf
+from tests.support.token_engine import EXACT, ask, loaded, random_tokens, stream
+
+KINDS = ["plain", "hybrid", "recurrent", "window"]
+
+
+class Steps:
+    """Records the steps, and holds one of them back until a further job has been submitted."""
+
+    def __init__(self, monkeypatch, held):
+        self.done, self.aborted = [], []
+        self._reached, self._released = threading.Event(), threading.Event()
+        decode = binding.Context.decode
+
+        def gated(context, entries):
+            if len(self.done) == held:
+                self._reached.set()
+                assert self._released.wait(60)
+            try:
+                has_room = decode(context, entries)
+            except binding.Aborted:
+                self.aborted.append(entries)
+                raise
+            self.done.append(entries)
+            return has_room
+
+        monkeypatch.setattr(binding.Context, "decode", gated)
+
+    @property
+    def tokens(self):
+        return sum(len(entry.tokens) for entries in self.done for entry in entries)
+
+    async def interrupt(self, request):
+        assert await asyncio.to_thread(self._reached.wait, 60)
+        task = asyncio.create_task(request)
+        await asyncio.sleep(0)
+        self._released.set()
+        return await task
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("held", [1, 9], ids=["prefill", "decode"])
+async def test_a_paused_reply_goes_on_with_its_cache(tmp_path, monkeypatch, caplog, kind, held):
+    path = tiny_gguf(tmp_path / "tiny.gguf", kind)
+    long, short = random_tokens(0, 300), random_tokens(1, 20)
+    expected = [fresh_reply(path, long, 30), fresh_reply(path, short, 5)]
+    steps = Steps(monkeypatch, held)
+    async with loaded(path, slots=1, batch=128, speculate=False, **EXACT) as engine:
+        caplog.clear()
+        low = asyncio.create_task(ask(engine, long, 30))
+        high = await steps.interrupt(ask(engine, short, 5, priority=1))
+        assert [(await low).tokens, high.tokens] == expected
+    can_abort = kind in ("plain", "window")
+    assert len(steps.aborted) == can_abort
+    assert steps.done[held if can_abort else held + 1][0].tokens == short[:-1]
+    assert steps.tokens == 329 + 24
+    assert not [record for record in caplog.records if record.levelname in ("WARNING", "ERROR")]
+
+
+async def test_an_equal_priority_aborts_nothing(tmp_path, monkeypatch):
+    steps = Steps(monkeypatch, 1)
+    async with loaded(tiny_gguf(tmp_path / "tiny.gguf"), slots=1) as engine:
+        first = asyncio.create_task(ask(engine, [5, 6, 7], priority=1))
+        await steps.interrupt(ask(engine, [8], priority=1))
+        assert first.done()
+    assert not steps.aborted
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(3))
+async def test_random_priorities_and_cancellations_change_no_reply(tmp_path, kind, seed):
+    """Steps are aborted wherever they happen to be, some in their second micro-batch."""
+    path, rng, replies = tiny_gguf(tmp_path / "tiny.gguf", kind), random.Random(seed), []
+    options = {"slots": rng.choice([1, 3]), "kv_tokens": rng.choice([768, 4096])}
+
+    async def client(priority, rng):
+        for _ in range(4):
+            await asyncio.sleep(rng.random() / 100)
+            prompt = random_tokens(rng.randrange(3), rng.choice([5, 200, 700]))
+            events = stream(engine, prompt, 20, priority=priority)
+            await anext(events)
+            if rng.random() < 0.2:
+                await events.aclose()
+            else:
+                ids = [t async for e in events if isinstance(e, Tokens) for t in e.ids]
+                replies.append((prompt, ids))
+
+    async with loaded(path, 768, batch=1024, prefill_chunk=1024, **options, **EXACT) as engine:
+        await asyncio.gather(*(client(n // 2, random.Random(rng.random())) for n in range(6)))
+    for prompt, tokens in replies:
+        assert tokens == fresh_reply(path, prompt, 20)
+
+
+@pytest.mark.integration
+async def test_a_real_model_resumes_a_paused_reply_unchanged(monkeypatch):
+    """In F32, since with quantized weights the order of the cells alone can flip a token."""
+    async with loaded(small_gguf("F32"), slots=1, speculate=False, **EXACT) as engine:
+        story = engine.tokenizer.encode("Once upon a time, a train", control=False)
+        other = engine.tokenizer.encode("The capital of France is", control=False)
+        alone = await ask(engine, story, 24, cache_salt="apart")
+        steps = Steps(monkeypatch, 10)
+        low = asyncio.create_task(ask(engine, story, 24))
+        await steps.interrupt(ask(engine, other, 4, priority=1))
+        assert not low.done()
+        assert await low == alone
+    assert len(steps.aborted) == 1
+    assert steps.tokens == len(story) + 23 + len(other) + 3
