@@ -26,6 +26,8 @@ from shunter_protocols.readers.sampling import (
 from shunter_protocols.readers.thinking import read_thinking
 from shunter_protocols.requests import BeamSearch, ClientRequest
 
+_Choices = Annotated[int, Meta(ge=1)]
+_Candidates = Annotated[int, Meta(ge=0)]
 _STRICT = "tools.function.strict"
 _ALIASES = {"max_completion_tokens": "max_tokens", "repetition_penalty": "repeat_penalty"}
 _FIELD_NAMES = {
@@ -104,8 +106,8 @@ def _read_common_fields(
     """Read what the two routes have in common. It comes last, because it takes the rest."""
     model, user = body.take("model", str) or None, peek_end_user(body)
     stream = body.take("stream", bool, False)
-    choices = body.take("n", Annotated[int, Meta(ge=1)], 1)
-    candidates = max(choices, body.take("best_of", Annotated[int, Meta(ge=0)], 0))
+    choices = body.take("n", _Choices, 1)
+    candidates = max(choices, body.take("best_of", _Candidates, 0))
     count_key = "best_of" if candidates > choices else "n"
     if candidates * len(requests) > MAX_CHOICES:
         raise body.invalid(count_key, f"times the number of prompts may be at most {MAX_CHOICES}")

@@ -30,7 +30,7 @@ def uses_functions(body: Fields) -> bool:
 
 def custom_tool_names(body: Fields) -> frozenset[str]:
     """Return the names of the tools that take free text, from a body that has been read."""
-    tools = body.as_read().get("tools", ())
+    tools = map(Fields.as_read, body.taken_children("tools"))
     custom = (tool for tool in tools if tool.get("type", "").lower() == "custom")
     return frozenset(
         tool.get("custom", tool)["name"] for tool in custom if not tool.get("function")

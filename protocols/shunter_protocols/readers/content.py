@@ -32,6 +32,7 @@ _RESULT_PARTS = (
     *(*_TEXT_KEYS, *_IMAGES, "image", "input_file", "input_audio"),
     *("document", "search_result", "tool_reference"),
 )
+_Arguments = str | dict[str, Any]
 _FILE_PART = "file"  # a part holds an object under this key, whereas a listed file has a name
 
 
@@ -130,7 +131,7 @@ def read_calls(message: Fields, index: int) -> Iterator[ToolCall]:
 
 def read_arguments(function: Fields, key: str = "arguments") -> str:
     """A past call's arguments as JSON text. Clients mix up which API wants an object."""
-    arguments = function.take(key, str | dict[str, Any], {})
+    arguments = function.take(key, _Arguments, {})
     if not isinstance(arguments, str):
         return msgspec.json.encode(arguments).decode()
     return replace_invalid_unicode(arguments.encode()).decode() if "\\u" in arguments else arguments

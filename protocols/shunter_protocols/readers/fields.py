@@ -9,6 +9,9 @@ from shunter import InvalidRequest
 from shunter_protocols.readers.limits import MAX_MESSAGES
 from shunter_protocols.readers.values import convert, parse_json
 
+_Object = dict[str, Any]
+_Objects = list[_Object]
+
 
 class Fields:
     """Wraps a JSON object whose fields are taken one by one, so that the unused ones are known.
@@ -19,8 +22,13 @@ class Fields:
 
     def __init__(self, values: dict[str, Any], path: str = "", label: str = "") -> None:
         self._given = values
-        self._values = {key: value for key, value in values.items() if value is not None}
-        self._capitalized = {key.lower(): key for key in self._values if not key.islower()}
+        self._values = dict(values)
+        self._spellings: dict[str, str] = {}  # of the keys that are given only with capitals
+        for key, value in values.items():
+            if value is None:
+                del self._values[key]
+            elif not key.islower() and key.lower() not in values:
+                self._spellings[key.lower()] = key
         self._path = path
         self._label = label  # the path without list indexes
         self._taken: dict[str, Any] = {}
@@ -38,14 +46,14 @@ class Fields:
         return fields
 
     def peek(self, key: str) -> Any:
-        return self._values.get(self._spelling(key))
+        return self._values.get(self._spellings.get(key, key))
 
     def put(self, key: str, value: Any) -> None:
         """Give a field another value, for a reader to take."""
-        self._values[self._spelling(key)] = value
+        self._values[self._spellings.get(key, key)] = value
 
     def take(self, key: str, kind: Any, default: Any = None) -> Any:
-        if (value := self._values.pop(self._spelling(key), None)) is None:
+        if (value := self._values.pop(self._spellings.get(key, key), None)) is None:
             return default
         try:
             self._taken[key] = value = convert(value, kind)
@@ -75,7 +83,7 @@ class Fields:
 
     def child(self, key: str) -> "Fields":
         """A nested object, which is empty if it is absent."""
-        self._children[key] = child = self._nested(self.take(key, dict[str, Any], {}), key)
+        self._children[key] = child = self._nested(self.take(key, _Object, {}), key)
         return child
 
     def child_or_self(self, key: str) -> "Fields":
@@ -83,12 +91,17 @@ class Fields:
         return self if self.peek(key) is None else self.child(key)
 
     def children(self, key: str) -> list["Fields"]:
-        items = self.take(key, list[dict[str, Any]], [])
+        items = self.take(key, _Objects, [])
         if len(items) > MAX_MESSAGES:
             raise self.invalid(key, f"may hold at most {MAX_MESSAGES:,} entries")
         children = [self._nested(item, key, f"[{index}]") for index, item in enumerate(items)]
         self._children[key] = children
         return children
+
+    def taken_children(self, key: str) -> list["Fields"]:
+        """Return what `children` has returned for this key."""
+        children = self._children.get(key)
+        return children if isinstance(children, list) else []
 
     def take_rest(self) -> dict[str, Any]:
         rest, self._values = self._values, {}
@@ -121,14 +134,12 @@ class Fields:
     def invalid(self, key: str, problem: str) -> InvalidRequest:
         return InvalidRequest(f"`{self._path}{key}` {problem}.", field=self._path + key)
 
-    def _spelling(self, key: str) -> str:
-        return key if key in self._given else self._capitalized.get(key, key)
-
     def _nested(self, values: dict[str, Any], key: str, index: str = "") -> "Fields":
         return Fields(values, f"{self._path}{key}{index}.", f"{self._label}{key}.")
 
     def _unused(self) -> Iterator[str]:
-        yield from (self._label + key for key in (*self._values, *self._ignored))
+        for key in (*self._values, *self._ignored):
+            yield self._label + key
         for child in self._children.values():
             for each in child if isinstance(child, list) else [child]:
                 yield from each._unused()

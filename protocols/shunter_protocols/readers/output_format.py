@@ -9,6 +9,7 @@ from shunter import OutputFormat, Unsupported
 from shunter_protocols.readers.fields import Fields
 
 _Choices = Annotated[tuple[str, ...], Meta(min_length=1)]
+_SPEC_TYPES = {"json": dict[str, Any], "choice": _Choices}
 _TYPES = {
     **{name: name for name in ("text", "json_object", "json_schema")},
     "json": "json_object",
@@ -73,5 +74,5 @@ def _extension_formats(body: Fields) -> Iterator[tuple[str, OutputFormat | None]
 def _read(fields: Fields, key: str, kind: Any) -> OutputFormat | None:
     if fields.peek(key) in ("", []):
         raise fields.invalid(key, "is empty. Leave it out for a reply in free text")
-    spec = fields.take(key, {"json": dict[str, Any], "choice": _Choices}.get(kind, str))
+    spec = fields.take(key, _SPEC_TYPES.get(kind, str))
     return None if spec is None else OutputFormat(kind=kind, spec=spec)

@@ -14,6 +14,7 @@ from shunter_protocols.readers.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOP
 from shunter_protocols.readers.values import convert
 
 _SAMPLING_TYPES = {field.name: field.type for field in msgspec.structs.fields(Sampling)}
+_OWN_NAMES = {name: name for name in _SAMPLING_TYPES}
 _RANGES: dict[str, Any] = {
     name: (meta.ge, meta.le)
     for name, kind in _SAMPLING_TYPES.items()
@@ -23,6 +24,7 @@ _RANGES: dict[str, Any] = {
 }
 _StopString = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
 _Stops = _StopString | Annotated[tuple[_StopString, ...], Meta(max_length=MAX_STOPS)]
+_Salt = Annotated[str, Meta(min_length=1, max_length=1024)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 """Of tokens, or a token's id."""
 TopLogprobs = Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)]
@@ -38,7 +40,7 @@ def read_sampling(
     """
     values: dict[str, Any] = {"stop": ()}
     used = {}
-    for key, name in ({name: name for name in _SAMPLING_TYPES} | dict(aliases)).items():
+    for key, name in (_OWN_NAMES | dict(aliases)).items():
         if (value := fields.peek(key)) is None:
             continue
         used[name] = key
@@ -90,5 +92,5 @@ def read_return_progress(body: Fields, *, stream: bool) -> bool | None:
 def read_cache_salt(body: Fields) -> str | None:
     if body.peek("cache_salt") == "":  # its sender counts on a cache of its own
         raise body.invalid("cache_salt", "must not be empty")
-    salt: str | None = body.take("cache_salt", Annotated[str, Meta(min_length=1, max_length=1024)])
+    salt: str | None = body.take("cache_salt", _Salt)
     return salt

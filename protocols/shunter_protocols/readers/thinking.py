@@ -16,6 +16,8 @@ _BUDGETS = (
     "thinking_budget",  # Qwen's API
 )
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_Level = bool | _Effort
+_Kind = Literal["enabled", "adaptive", "auto", "between_tools", "disabled"]
 _KWARGS = "chat_template_kwargs"
 
 
@@ -47,15 +49,13 @@ def _requested_settings(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """What each field asks for. Where two disagree, the earlier wins."""
     reasoning, thinking = _object(body, "reasoning"), _object(body, "thinking")
-    kind = thinking.take(
-        "type", Literal["enabled", "adaptive", "auto", "between_tools", "disabled"]
-    )
+    kind = thinking.take("type", _Kind)
     # These ask to be shown the reasoning, which is always sent whole.
     reasoning.take("summary", str)
     if thinking.peek("display") == "summarized":
         thinking.take("display", str)
     levels = {
-        "think": body.take("think", bool | _Effort),
+        "think": body.take("think", _Level),
         f"{_KWARGS}.enable_thinking": variables.take("enable_thinking", bool),
         "enable_thinking": body.take("enable_thinking", bool),
         "thinking": kind and kind != "disabled",

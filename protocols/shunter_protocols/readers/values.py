@@ -48,21 +48,26 @@ def convert(value: Any, kind: Any) -> Any:
     An empty value that does not fit is `None`. PHP and Lua write an empty object as a list or the
     reverse, and forms send "" or false for whatever is not set.
     """
-    errors = []
-    for reading in _readings(value):
-        if isinstance(reading, float) and reading.is_integer():
-            reading = int(reading)
-        try:
-            return msgspec.convert(reading, kind, str_keys=True)
-        except msgspec.ValidationError as error:
-            if value is False or value in ("", [], {}):
-                return None
-            errors.append(error)
-    raise errors[0]
+    if type(value) is kind:  # msgspec would analyse `kind` anew for each of a body's values
+        return value
+    try:
+        return _convert_as_given(value, kind)
+    except msgspec.ValidationError:
+        if value is False or value in ("", [], {}):
+            return None
+        for reading in _other_readings(value):
+            with contextlib.suppress(msgspec.ValidationError):
+                return _convert_as_given(reading, kind)
+        raise
 
 
-def _readings(value: Any) -> Iterator[Any]:
-    yield value
+def _convert_as_given(value: Any, kind: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return msgspec.convert(value, kind, str_keys=True)
+
+
+def _other_readings(value: Any) -> Iterator[Any]:
     match value:
         case str():
             yield from _text_readings(value)
