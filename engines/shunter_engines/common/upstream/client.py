@@ -74,14 +74,14 @@ class UpstreamClient:
         max_timeout: float | None = None,
     ) -> _T:
         """GET, or POST a `body` as JSON unless it is a `Form`, and decode the response."""
-        async with self._checked_response(path, body, max_timeout) as response:
+        async with self._response(path, body, max_timeout) as response:
             data = await _read_until_over(response, MAX_RESPONSE_BYTES)
             if len(data) > MAX_RESPONSE_BYTES:
                 raise self.failure(f"sent a response of over {MAX_RESPONSE_BYTES >> 20} MiB.")
             return self.decode(data, response_type)
 
     async def status(self, path: str) -> int:
-        async with self._response(path, None, LOOKUP_TIMEOUT) as response:
+        async with self._response(path, None, LOOKUP_TIMEOUT, check=False) as response:
             return response.status
 
     @asynccontextmanager
@@ -90,7 +90,7 @@ class UpstreamClient:
     ) -> AsyncIterator[AsyncIterator[str]]:
         """POST, and yield an iterator over the response's records. An exception disconnects."""
         async with (
-            self._checked_response(path, body, None) as response,
+            self._response(path, body, None) as response,
             aclosing(_records(response, framing)) as records,
         ):
             yield records
@@ -110,7 +110,7 @@ class UpstreamClient:
                     raise self.failure(f"sent a response of over {MAX_RESPONSE_BYTES >> 20} MiB.")
                 yield data
 
-        async with self._checked_response(path, body, None) as response:
+        async with self._response(path, body, None) as response:
             if (kind := response.content_type).startswith(("text/", "application/json")):
                 raise self.failure(f"sent {kind}, and not a file. {self.path_hint}")
             async with aclosing(chunks(response)) as data:
@@ -191,19 +191,8 @@ class UpstreamClient:
         return read, min(read, self._options.connect_timeout)
 
     @asynccontextmanager
-    async def _checked_response(
-        self, path: str, body: Any, max_timeout: float | None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async with self._response(path, body, max_timeout) as response:
-            error_body = b""
-            if not _is_success(response.status):
-                error_body = bytes(await _read_until_over(response, MAX_ERROR_BYTES))
-            self.raise_for_status(response.status, response.headers, error_body)
-            yield response
-
-    @asynccontextmanager
     async def _response(
-        self, path: str, body: Any, max_timeout: float | None
+        self, path: str, body: Any, max_timeout: float | None, *, check: bool = True
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         read, connect = self._timeouts(max_timeout)
         timeout = aiohttp.ClientTimeout(connect=connect, sock_read=read)
@@ -215,6 +204,11 @@ class UpstreamClient:
             async with asyncio.timeout(connect + read):
                 response = await self._pool.send(url, data, timeout)
             async with response:
+                if check:
+                    error_body = b""
+                    if not _is_success(response.status):
+                        error_body = bytes(await _read_until_over(response, MAX_ERROR_BYTES))
+                    self.raise_for_status(response.status, response.headers, error_body)
                 yield response
 
 

@@ -5,10 +5,12 @@ It uses aiohttp, because httpx's pool slows as it grows (encode/httpx#3215).
 
 import io
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from contextvars import ContextVar
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 
 from shunter import upstream_headers
 from shunter_engines.common.upstream.network import tls_context
@@ -18,6 +20,7 @@ _MAX_WRITE_BYTES = 2**20
 # Servers close an idle connection after 5 s. Close it sooner, so that no request races with that.
 _KEEPALIVE_TIMEOUT = 2
 _DISCONNECTS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError)
+_is_reused = ContextVar[bool]("is_reused")
 
 
 class Form(NamedTuple):
@@ -32,17 +35,12 @@ class ConnectionPool:
     """Sends requests over keep-alive connections. Create it inside a running event loop."""
 
     def __init__(self, headers: Mapping[str, str], proxy: str | None) -> None:
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT, ssl=tls_context()
-            ),
+            connector=_Connector(limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT, ssl=tls_context()),
             headers=headers,
             cookie_jar=aiohttp.DummyCookieJar(),  # all API keys share the session
             proxy=proxy,
             max_field_size=_MAX_HEADER_BYTES,
-            trace_configs=[tracing],
         )
 
     async def send(
@@ -53,7 +51,7 @@ class ConnectionPool:
         llama-server disconnects just after a stream, although its headers promise otherwise.
         """
         while True:
-            attempt = {"reused": False}
+            _is_reused.set(False)
             data, headers = _payload(body)
             try:
                 return await self._session.request(
@@ -63,14 +61,27 @@ class ConnectionPool:
                     headers={**upstream_headers.get(), **headers},
                     timeout=timeout,
                     allow_redirects=False,  # the headers would follow too
-                    trace_request_ctx=attempt,
                 )
             except _DISCONNECTS:
-                if not attempt["reused"]:
+                if not _is_reused.get():
                     raise
 
     async def close(self) -> None:
         await self._session.close()
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Notes whether a connection was used before. aiohttp's tracing would slow every request."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._used = WeakSet[object]()
+
+    async def connect(self, *args: Any, **options: Any) -> Connection:
+        connection = await super().connect(*args, **options)
+        _is_reused.set(connection.protocol in self._used)
+        self._used.add(connection.protocol)
+        return connection
 
 
 def _payload(body: bytes | Form | None) -> tuple[Any, dict[str, str]]:
@@ -81,7 +92,3 @@ def _payload(body: bytes | Form | None) -> tuple[Any, dict[str, str]]:
     form.add_field("file", io.BytesIO(body.file), filename=body.filename)
     payload = form()
     return payload, {"content-type": payload.content_type}
-
-
-async def _note_reuse(_session: object, context: SimpleNamespace, _details: object) -> None:
-    context.trace_request_ctx["reused"] = True

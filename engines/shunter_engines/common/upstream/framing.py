@@ -3,7 +3,7 @@
 Lines are split as bytes, because `str.splitlines` would also split at U+2028.
 """
 
-import io
+from codecs import BOM_UTF8
 
 MAX_RECORD_BYTES = 64 * 2**20
 
@@ -29,7 +29,8 @@ class LineReader:
             self._partial.clear()
         records = []
         for line in lines:
-            if record := self._read_line(line.decode("utf-8-sig", errors="replace")).strip():
+            whole = self._read_line(line.removeprefix(BOM_UTF8))
+            if whole and (record := whole.decode(errors="replace").strip()):
                 records.append(record)
         self._partial += rest
         if len(self._partial) > MAX_RECORD_BYTES:
@@ -40,7 +41,7 @@ class LineReader:
         """Return the last record, if its line break never came."""
         return self.feed(b"\n\n\n")
 
-    def _read_line(self, line: str) -> str:
+    def _read_line(self, line: bytes) -> bytes | bytearray:
         return line
 
 
@@ -49,17 +50,17 @@ class SseReader(LineReader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._data = io.StringIO()
+        self._data = bytearray()
 
-    def _read_line(self, line: str) -> str:
-        field, _, value = line.partition(":")
-        if field == "data":
-            self._data.write(value.removeprefix(" ") + "\n")
-            if self._data.tell() > MAX_RECORD_BYTES:
+    def _read_line(self, line: bytes) -> bytes | bytearray:
+        if not line:
+            data, self._data = self._data, bytearray()
+            return data
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            self._data += value.removeprefix(b" ") + b"\n"
+            if len(self._data) > MAX_RECORD_BYTES:
                 raise ValueError(f"an event of over {MAX_RECORD_BYTES >> 20} MiB")
-        elif field == "error":  # an older llama-server
-            return f'{{"error": {value}}}'
-        elif not line:
-            data, self._data = self._data, io.StringIO()
-            return data.getvalue()
-        return ""
+        elif field == b"error":  # an older llama-server
+            return b'{"error": %s}' % value
+        return b""

@@ -21,11 +21,13 @@ class UpstreamLogprob(Struct):
 def convert_logprobs(
     entries: list[UpstreamLogprob] | None, alternatives: int
 ) -> tuple[Logprob, ...]:
+    if not entries:
+        return ()
     return tuple(
         Logprob(
             token=bytes(entry.bytes) if entry.bytes else entry.token.encode(),
             logprob=MIN_LOGPROB if entry.logprob is None else entry.logprob,
             alternatives=convert_logprobs(entry.top_logprobs, 0)[:alternatives],
         )
-        for entry in entries or ()
+        for entry in entries
     )
