@@ -1,6 +1,7 @@
 """Defines the Prometheus metrics of requests. No label takes its value from a client."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import prometheus_client as prometheus
 from prometheus_client.registry import Collector
@@ -35,30 +36,30 @@ class Metrics:
         self._rate = self._histogram("tokens_per_second", "Of a reply, once begun.", _RATE_BUCKETS)
 
     def observe(self, trace: Trace, route: str) -> None:
-        self._requests.labels(route, trace.status).inc()
+        self._requests(route, trace.status).inc()
         model = self.model_label(trace.model) if trace.model and trace.engine else ""
         key = trace.caller.name
         if trace.error:
-            self._errors.labels(model, _kind(trace.error)).inc()
+            self._errors(model, _kind(trace.error)).inc()
         if not model:
             return
-        self._key_requests.labels(key, model).inc()
-        self._duration.labels(model).observe(trace.elapsed)
-        self._queue.labels(model).observe(trace.queue)
+        self._key_requests(key, model).inc()
+        self._duration(model).observe(trace.elapsed)
+        self._queue(model).observe(trace.queue)
         for kind in ("prompt", "cached", "completion"):
-            self._tokens.labels(key, model, kind).inc(max(0, getattr(trace, f"{kind}_tokens")))
+            self._tokens(key, model, kind).inc(max(0, getattr(trace, f"{kind}_tokens")))
         if trace.audio_seconds:
-            self._audio.labels(key, model).inc(trace.audio_seconds)
+            self._audio(key, model).inc(trace.audio_seconds)
         if trace.characters:
-            self._characters.labels(key, model).inc(trace.characters)
+            self._characters(key, model).inc(trace.characters)
         if trace.failovers:
-            self._failovers.labels(model).inc(trace.failovers)
+            self._failovers(model).inc(trace.failovers)
         if trace.load > _SECONDS_BUCKETS[0]:
-            self._load.labels(model).observe(trace.load)
+            self._load(model).observe(trace.load)
         if trace.first_token is not None:
-            self._first_token.labels(model).observe(trace.first_token)
+            self._first_token(model).observe(trace.first_token)
         if trace.decode and trace.completion_tokens > 1:
-            self._rate.labels(model).observe((trace.completion_tokens - 1) / trace.decode)
+            self._rate(model).observe((trace.completion_tokens - 1) / trace.decode)
 
     def render(self, *collectors: Collector) -> bytes:
         """Write the metrics of `collectors`, and then these, in Prometheus's text format."""
@@ -70,15 +71,20 @@ class Metrics:
             self.labelled_models.add(model)
         return model.encode(errors="replace").decode() if model in self.labelled_models else "other"
 
-    def _counter(self, name: str, description: str, *labels: str) -> prometheus.Counter:
-        return prometheus.Counter(f"shunter_{name}", description, labels, registry=self._registry)
+    def _counter(
+        self, name: str, description: str, *labels: str
+    ) -> Callable[..., prometheus.Counter]:
+        """Return a function from labels to their series. `labels` checks them on each call."""
+        family = prometheus.Counter(f"shunter_{name}", description, labels, registry=self._registry)
+        return cache(family.labels)
 
     def _histogram(
         self, name: str, description: str, buckets: Sequence[float] = _SECONDS_BUCKETS
-    ) -> prometheus.Histogram:
-        return prometheus.Histogram(
+    ) -> Callable[[str], prometheus.Histogram]:
+        family = prometheus.Histogram(
             f"shunter_{name}", description, ["model"], buckets=buckets, registry=self._registry
         )
+        return cache(family.labels)
 
 
 def _kind(error: Exception) -> str:

@@ -34,7 +34,8 @@ class OriginGuard:
         hosts, origins = config.allowed_hosts, config.allowed_origins
         self._has_keys = bool(config.keys)  # a page that rebinds a name still has none
         self._check_host = (on_loopback and not self._has_keys) or bool(hosts)
-        self._hosts = [_bare_host(host) for host in (*_LOCAL_HOSTS, socket.gethostname(), *hosts)]
+        names = map(_bare_host, (*_LOCAL_HOSTS, socket.gethostname(), *hosts))
+        self._hosts = re.compile("|".join(map(fnmatch.translate, names)))
         allowed = [fnmatch.translate(origin.strip().rstrip("/").lower()) for origin in origins]
         self._cors = CORSMiddleware(
             app,
@@ -66,10 +67,12 @@ class OriginGuard:
         return is_same and (self._has_keys or self._allows_host(_bare_host(host)))
 
     def _allows_host(self, host: str) -> bool:
+        if self._hosts.match(host):
+            return True
         try:
             ipaddress.ip_address(host)
         except ValueError:
-            return any(fnmatch.fnmatchcase(host, allowed) for allowed in self._hosts)
+            return False
         return True  # rebinding needs a name
 
 
