@@ -2,17 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from shunter import ShunterError
+from shunter_gateway.server.cancel_scope import CancelOnDisconnect
 from shunter_gateway.server.middleware.body_budget import Reservation
-from shunter_gateway.server.requests import race
 
 T = TypeVar("T")
 MAX_BODY_BYTES = 64 * 2**20
@@ -33,9 +33,8 @@ async def read_and_decode(request: Request, decode: Callable[[bytes], T]) -> T:
 
 async def read_body(request: Request) -> bytes:
     """Read the body whatever its Content-Type, since `curl -d` labels JSON as a form."""
-    too_large = HTTPException(413, f"The request body is larger than {MAX_BODY_BYTES >> 20} MiB.")
     if (declared := int(request.headers.get("content-length", MAX_BODY_BYTES))) > MAX_BODY_BYTES:
-        raise too_large
+        raise _too_large()
     if (encoding := request.headers.get("content-encoding", "identity")).lower() != "identity":
         raise HTTPException(415, f"Send the body uncompressed, and not as {encoding!r}.")
     reservation: Reservation = request.state.reservation
@@ -44,16 +43,21 @@ async def read_body(request: Request) -> bytes:
         async for chunk in request.stream():
             chunks.append(chunk)
             if (size := size + len(chunk)) > MAX_BODY_BYTES:
-                raise too_large
+                raise _too_large()
             if size > SMALL_BODY_BYTES and not reservation.size:
                 # All at once, since bodies that each held a part could wait for each other.
-                await _wait_while_connected(request, reservation.acquire(declared))
+                with CancelOnDisconnect(request.scope):
+                    await reservation.acquire(declared)
         reservation.shrink(size)
         if size > _INLINE_JOIN_BYTES:
             return await asyncio.to_thread(b"".join, chunks)
         return b"".join(chunks)
     finally:
         chunks.clear()  # an error's traceback would keep them until a garbage collection
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"The request body is larger than {MAX_BODY_BYTES >> 20} MiB.")
 
 
 async def decode_body(request: Request, body: bytes, decode: Callable[[bytes], T]) -> T:
@@ -78,16 +82,9 @@ def naming_refusals(request: Request, body: bytes) -> Iterator[None]:
 async def decode_in_thread(request: Request, decode: Callable[[], T]) -> T:
     """Decode one request of a key at a time, so that no key takes all threads or much memory."""
     turn: asyncio.Lock = request.state.reservation.budget.decoding
-    await _wait_while_connected(request, turn.acquire())
+    with CancelOnDisconnect(request.scope):
+        await turn.acquire()
     try:
         return await asyncio.to_thread(decode)
     finally:
         turn.release()
-
-
-async def _wait_while_connected(request: Request, wait: Coroutine[Any, Any, object]) -> None:
-    """Ask the connection, since `receive` tells of a disconnect only after the body."""
-    waiting = asyncio.create_task(wait)
-    await race(waiting, asyncio.create_task(request.state.connection.closed.wait()))
-    if waiting.cancelled():
-        raise ClientDisconnect

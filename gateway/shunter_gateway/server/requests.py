@@ -1,16 +1,13 @@
 """Reads an HTTP request's headers, and notices when its client disconnects."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.types import Receive
 
-from shunter import EngineFailure, InvalidRequest
-
-T = TypeVar("T")
+from shunter import InvalidRequest
 
 
 def bearer_token(headers: Headers) -> str | None:
@@ -41,14 +38,3 @@ async def wait_for_disconnect(receive: Receive) -> None:
     """Return when the client leaves. The body must have been read."""
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-async def cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Await the work, and cancel it if the client leaves. The body must have been read."""
-    task = asyncio.create_task(work)
-    await race(task, disconnect := asyncio.create_task(wait_for_disconnect(request.receive)))
-    if not task.cancelled():
-        return task.result()
-    if disconnect.cancelled():
-        raise EngineFailure("The engine cancelled the request.")
-    raise ClientDisconnect

@@ -44,7 +44,6 @@ class Connection(FramingProtocol):
     ) -> None:
         # A strong reference would keep a closed connection's headers until a garbage collection.
         super().__init__(config, state, {"connection": weakref.proxy(self)})
-        self.closed = asyncio.Event()
         self._quotas, self._quota = quotas, quotas.anonymous
         self._socket = sock
         self._deadline = self.loop.time() + REQUEST_TIMEOUT
@@ -112,7 +111,6 @@ class Connection(FramingProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._quota.remove(self)
-        self.closed.set()
         if self._websocket:
             self._websocket.close()
 

@@ -36,10 +36,17 @@ class FramingProtocol(HttpToolsProtocol):
         self.offered_upgrade = b""
         """The protocol that the current request asks for. Only a handler can accept it."""
         self.is_upgraded = False
+        self.closed: asyncio.Future[None] = self.loop.create_future()
+        """For callbacks only: to cancel a task that awaits it would cancel it for all."""
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.unparsed.clear()
+        self.mark_closed()
+
+    def mark_closed(self) -> None:
+        if not self.closed.done():
+            self.closed.set_result(None)
 
     def data_received(self, data: bytes) -> None:
         self.unparsed += data
@@ -101,6 +108,7 @@ class FramingProtocol(HttpToolsProtocol):
         if self._in_body:
             self._in_body = False
             super().on_message_complete()
+            self.flow.resume_reading()  # or a disconnect would not show after a large body
             if self.cycle.response_complete:
                 self._end_request()
 

@@ -81,6 +81,7 @@ class WebSocket:
         if self._frames.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
             self._write(CloseConnection(code))
         self._connection.transport.close()
+        self._connection.mark_closed()  # the transport waits until the client has read all
         self.closed.set()
         self.notify()
 

@@ -6,12 +6,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from shunter import Busy, EngineFailure, Finish, ShunterError, Start
+from shunter import Busy, Finish, ShunterError, Start
 from shunter_gateway.pipeline.routing import ModelRoute
-from shunter_gateway.server.requests import race, wait_for_disconnect
+from shunter_gateway.server.cancel_scope import CancelOnDisconnect
 from shunter_gateway.server.responses import error_response, reportable, stream_start
 from shunter_gateway.server.routes.model_requests import (
     record_report,
@@ -61,19 +62,17 @@ class EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        streaming = asyncio.create_task(self._stream(scope, receive))
-        disconnect = asyncio.create_task(wait_for_disconnect(receive))
-        stall = asyncio.create_task(self._heartbeat_until_stalled())
-        await race(streaming, disconnect, stall)
-        record_report(self._route)
-        if not streaming.cancelled():
-            streaming.result()
-        elif not disconnect.cancelled():
+        try:
+            with CancelOnDisconnect(scope) as streaming:
+                heartbeat = asyncio.create_task(self._heartbeat_until_stalled(streaming))
+                try:
+                    await self._stream(scope, receive)
+                finally:
+                    heartbeat.cancel()
+                    record_report(self._route)
+        except ClientDisconnect:
             self._route.trace.notes.append(CLIENT_LEFT)
-        elif stall.cancelled():
-            await self._fail(EngineFailure("The engine cancelled the request."), scope, receive)
-        else:
-            error = Busy("The reply was ended, as it was not being read and others were waiting.")
+        except ShunterError as error:
             await self._fail(error, scope, receive)
 
     async def _stream(self, scope: Scope, receive: Receive) -> None:
@@ -111,13 +110,14 @@ class EventStream(Response):
         scope["state"]["connection"].transport.abort()
         await asyncio.sleep(0)  # until uvicorn has seen that, as it would log an unfinished reply
 
-    async def _heartbeat_until_stalled(self) -> None:
-        """Send heartbeats on a quiet stream. Return if its full buffer holds up other requests."""
+    async def _heartbeat_until_stalled(self, streaming: CancelOnDisconnect) -> None:
+        """Send heartbeats on a quiet stream. End it if its full buffer holds up other requests."""
         while True:
             await asyncio.sleep(min(HEARTBEAT_SECONDS, _STALL_SECONDS) / 2)
             quiet = time.perf_counter() - self._last_write
             if self._blocked_writes:
                 if quiet >= _STALL_SECONDS and self._route.blocks_others:
+                    streaming.cancel(_not_read)
                     return
             elif quiet >= HEARTBEAT_SECONDS:
                 with suppress(TimeoutError):
@@ -152,3 +152,7 @@ class EventStream(Response):
 
     def _meta(self) -> ResponseMeta:
         return response_meta(self._route)
+
+
+def _not_read() -> Busy:
+    return Busy("The reply was ended, as it was not being read and others were waiting.")

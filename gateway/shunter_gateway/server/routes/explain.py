@@ -10,9 +10,9 @@ from starlette.responses import Response
 
 from shunter import InvalidRequest, ShunterError
 from shunter_gateway.pipeline.explain.dry_run import dry_run
+from shunter_gateway.server.cancel_scope import CancelOnDisconnect
 from shunter_gateway.server.lifecycle import Service
 from shunter_gateway.server.request_body import decode_body, read_and_decode
-from shunter_gateway.server.requests import cancel_on_disconnect
 from shunter_gateway.server.responses import json_response
 from shunter_gateway.server.routes.generation import Decode
 from shunter_gateway.server.routes.model_requests import (
@@ -40,7 +40,8 @@ async def handle_explain(
     route = await route_to_model(context, http, request)
     await charge_for_tokenizing(context, request.prompts, route)
     explanation = attach_explanation(context, request, route)
-    error = await cancel_on_disconnect(http, dry_run(request, route, explanation))
+    with CancelOnDisconnect(http.scope):
+        error = await dry_run(request, route, explanation)
     return await asyncio.to_thread(json_response, explanation.json | _outcome(error))
 
 

@@ -14,8 +14,9 @@ from shunter_gateway.pipeline.charges import TOKENIZED_PER_TOKEN, estimate_token
 from shunter_gateway.pipeline.explain.explanation import Explanation
 from shunter_gateway.pipeline.report import Report
 from shunter_gateway.pipeline.routing import ModelRoute
+from shunter_gateway.server.cancel_scope import CancelOnDisconnect
 from shunter_gateway.server.lifecycle import Service
-from shunter_gateway.server.requests import bearer_token, cancel_on_disconnect, is_strict
+from shunter_gateway.server.requests import bearer_token, is_strict
 from shunter_gateway.server.responses import (
     error_response,
     header_text,
@@ -106,7 +107,8 @@ async def respond(
 ) -> Response:
     """Await an unstreamed response, and add the reporting headers to it or to its error."""
     try:
-        response = await cancel_on_disconnect(http, work)
+        with CancelOnDisconnect(http.scope):
+            response = await work
     except ClientDisconnect:
         raise
     except Exception as error:

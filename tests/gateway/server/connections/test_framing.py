@@ -271,3 +271,13 @@ async def test_a_read_of_tiny_chunks_is_parsed_in_several_turns():
     assert len(wire.protocol.unparsed) > 100_000
     await wire.settle()
     assert wire.requests == [("/", None, b"x" * 20_000)]
+
+
+async def test_the_socket_is_read_again_once_a_large_body_is_whole():
+    """Only reading shows a disconnect, and a handler that has its body asks for no more."""
+    wire, size = Wire(), 2**17
+    await wire.deliver(b"POST /a HTTP/1.1\r\ncontent-length: %d\r\n\r\n" % size)
+    wire.protocol.data_received(b"a" * size)
+    assert not wire.paused
+    await wire.settle()
+    assert wire.statuses == [200]
