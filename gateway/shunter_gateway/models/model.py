@@ -78,7 +78,9 @@ class Model:
 
     async def prepare(self) -> ModelInfo:
         """Download or convert, if that is still to do, and describe the result."""
-        return self._configured_info(await self.deployment.prepare())
+        info = self._configured_info(await self.deployment.prepare())
+        self.deployment.queue.engine_can_pause = "priority" in info.capabilities
+        return info
 
     async def fetch(self, report: Callable[[Progress], None]) -> ModelInfo:
         """Like `prepare`, but it reports progress, and cancelling it stops the download."""

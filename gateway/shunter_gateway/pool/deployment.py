@@ -96,7 +96,6 @@ class Deployment:
             return info  # its files may be gone, and the request is negotiated again after the swap
         info = await self._info_from_any(Replica.prepare)
         self._engine_concurrency = info.concurrency
-        self.queue.engine_can_pause = "priority" in info.capabilities
         return info
 
     @contextlib.asynccontextmanager

@@ -1,6 +1,7 @@
 """Pausing and aborted steps, on real llama.cpp."""
 
 import asyncio
+import itertools
 import random
 import threading
 
@@ -8,7 +9,8 @@ import pytest
 
 from shunter import Tokens
 from shunter_engines.llamacpp import binding
-from tests.engines.llamacpp.kv_cache.test_memory_kinds import fresh_reply
+from shunter_engines.llamacpp.binding.library import api
+from tests.engines.llamacpp.kv_cache.test_memory_kinds import fresh_reply, logits_after, new_context
 from tests.support.assets import small_gguf
 from tests.support.tiny_gguf import tiny_gguf
 from tests.support.token_engine import EXACT, ask, loaded, random_tokens, stream
@@ -69,6 +71,32 @@ async def test_a_paused_reply_goes_on_with_its_cache(tmp_path, monkeypatch, capl
     assert not [record for record in caplog.records if record.levelname in ("WARNING", "ERROR")]
 
 
+@pytest.mark.parametrize(("kind", "length"), [("plain", 1000), ("window", 500)])
+@pytest.mark.parametrize("share", [0.3, 0.8, 1])
+def test_a_decode_that_is_aborted_midway_leaves_the_cache_as_it_was(tmp_path, kind, length, share):
+    """The plain model's step has two micro-batches, and the window's overwrites old cells."""
+    path, prompt = tiny_gguf(tmp_path / "tiny.gguf", kind), random_tokens(0, 1000)
+    step = [(0, 990, random_tokens(1, length), 1)]
+
+    def decode_until(context, last_node):
+        nodes = itertools.count(1)
+        callback = api.ggml_abort_callback(lambda _: next(nodes) >= last_node)
+        logits_after(context, prompt[:990], 0)
+        api.llama_set_abort_callback(context.pointer, callback, None)
+        try:
+            assert context.decode(step)
+        finally:
+            api.llama_set_abort_callback(context.pointer, api.ggml_abort_callback(), None)
+        return next(nodes) - 1
+
+    with new_context(path) as whole, new_context(path) as aborted, new_context(path) as fresh:
+        nodes = decode_until(whole, 10**9)
+        with pytest.raises(binding.Aborted):
+            decode_until(aborted, int(share * nodes))
+        expected = logits_after(fresh, prompt, 0)
+        assert logits_after(aborted, prompt, 990) == pytest.approx(expected, abs=0.003)
+
+
 async def test_an_equal_priority_aborts_nothing(tmp_path, monkeypatch):
     steps = Steps(monkeypatch, 1)
     async with loaded(tiny_gguf(tmp_path / "tiny.gguf"), slots=1) as engine:
@@ -81,7 +109,6 @@ async def test_an_equal_priority_aborts_nothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", range(3))
 async def test_random_priorities_and_cancellations_change_no_reply(tmp_path, kind, seed):
-    """Steps are aborted wherever they happen to be, some in their second micro-batch."""
     path, rng, replies = tiny_gguf(tmp_path / "tiny.gguf", kind), random.Random(seed), []
     options = {"slots": rng.choice([1, 3]), "kv_tokens": rng.choice([768, 4096])}
 

@@ -50,6 +50,8 @@ def gateway(tmp_path_factory):
         "unloadable": named("x", fallbacks=["spare"], options={"refuse_to_load": True}),
         "full": named("first", fallbacks=["spare"], concurrency=1, queue=0),
         "twins": INLINE | {"replicas": 2},
+        "pausing": INLINE
+        | {"replicas": 2, "concurrency": 1, "capabilities": ["priority", "extra.script"]},
         "doomed": INLINE | {"replicas": 2},
         "twice": INLINE | {"fallbacks": ["doomed", "doomed"]},
         "pair": {"engine": FAKE_ENGINE, "replicas": 2, "preload": True},
@@ -64,6 +66,25 @@ def test_a_failure_before_the_first_output_goes_to_the_fallback(gateway, route):
     answer = route.ask(gateway, f"first-{route}", script=script)
     assert (answer.status, answer.text, answer.error) == (200, "ok", None)
     assert (answer.headers["x-shunter-model"], answer.models) == ("spare", {f"first-{route}"})
+
+
+def test_a_request_goes_to_the_replica_whose_reply_it_can_pause(gateway):
+    def ready():
+        assert gateway.say("pausing", str(random.random())) == "ok"
+        return all(each["state"] == "ready" for each in gateway.status("pausing")["replicas"])
+
+    def occupying(text, **fields):
+        body = {"model": "pausing", "messages": [{"role": "user", "content": text}]}
+        return gateway.connection("/v1/chat/completions", body | {"script": [60], **fields})
+
+    wait_until(ready)
+    with occupying("usual"):
+        wait_until(lambda: gateway.status("pausing")["running"] == 1)
+        with occupying("flex", service_tier="flex"):
+            wait_until(lambda: gateway.status("pausing")["running"] == 2)
+            assert gateway.say("pausing", "new") == "ok"
+            new, flex, usual = gateway.http.get("/shunter/requests").json()["requests"][:3]
+    assert new["replica"] == flex["replica"] != usual["replica"]
 
 
 def test_nothing_is_retried_after_output(gateway):
