@@ -11,7 +11,7 @@ BY_FILE := --dist loadfile --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-integration test-clients test-agent test-large test-ray test-reference test-vllm
-.PHONY: test-gpu test-kernel test-rpc test-setup test-speech lint fields benchmark faults
+.PHONY: test-gpu test-kernel test-mtp test-rpc test-setup test-speech lint fields benchmark faults
 
 run: .venv/.run ## Serve. Flags go in ARGS, as in: make run ARGS="--port 8080"
 	@exec $(BIN)/shunter serve $(ARGS)
@@ -52,6 +52,9 @@ test-gpu: .venv/.dev ## On an NVIDIA card, offline: see docs/internals/running-t
 
 test-rpc: .venv/.dev ## The same tests and more on a stand-in GPU, with RPC_BACKEND=libggml-rpc.so
 	SHUNTER_TEST_RPC_BACKEND="$(RPC_BACKEND)" $(PYTEST) -m "gpu or rpc" tests/gpu $(ARGS)
+
+test-mtp: .venv/.dev ## MTP drafts against LLAMA_SERVER, built from llama-cpp-python's llama.cpp
+	SHUNTER_TEST_LLAMA_SERVER="$(abspath $(LLAMA_SERVER))" $(PYTEST) -m mtp tests/engines/llamacpp $(ARGS)
 
 test-kernel: .venv/.dev ## The attention kernel under sanitizers, on AVX2, and on NEON in qemu
 	$(PYTEST) -m kernel $(ARGS)

@@ -126,7 +126,7 @@ def tiny_gguf(path, kind="plain", metadata=None):
     for index, layer in enumerate(layers):
         layer = {"attn_norm.weight": (_WIDTH,), **layer}
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
-    return random_gguf(path, architecture, keys | _vocabulary() | (metadata or {}), shapes)
+    return random_gguf(path, architecture, keys | byte_vocabulary() | (metadata or {}), shapes)
 
 
 def tiny_adapter(path, seed, metadata=None, width=_WIDTH):
@@ -139,6 +139,7 @@ def tiny_adapter(path, seed, metadata=None, width=_WIDTH):
 
 
 def random_gguf(path, architecture, keys, shapes, seed=0):
+    """An array in place of a shape is written as it is."""
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
         types = gguf.GGUFValueType
@@ -149,7 +150,8 @@ def random_gguf(path, architecture, keys, shapes, seed=0):
             writer.add_key_value(key, value, types.UINT32 if unsigned else types.get_type(value))
     random = np.random.default_rng(seed)
     for name, shape in shapes.items():
-        writer.add_tensor(name, _values(name, shape, random).astype(np.float32))
+        values = shape if isinstance(shape, np.ndarray) else _values(name, shape, random)
+        writer.add_tensor(name, values.astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -159,13 +161,13 @@ def random_gguf(path, architecture, keys, shapes, seed=0):
 
 def with_tokens(*spellings, kind=gguf.TokenType.CONTROL):
     """Metadata that puts these in the place of the last bytes, which UTF-8 never uses."""
-    vocabulary = _vocabulary()
+    vocabulary = byte_vocabulary()
     vocabulary["tokenizer.ggml.tokens"][-len(spellings) :] = spellings
     vocabulary["tokenizer.ggml.token_type"][-len(spellings) :] = [int(kind)] * len(spellings)
     return vocabulary
 
 
-def _vocabulary():
+def byte_vocabulary():
     kinds = gguf.TokenType
     return {
         "tokenizer.ggml.model": "llama",

@@ -45,7 +45,7 @@ def empty_ollama(**variables):
     url = f"http://{address}"
     settings = {"OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "OLLAMA_NUM_PARALLEL": "2"}
     settings["HTTPS_PROXY"] = f"http://127.0.0.1:{free_port()}"  # so that it reaches no registry
-    with _running([peer("ollama"), "serve"], f"{url}/api/version", settings | variables):
+    with running([peer("ollama"), "serve"], f"{url}/api/version", settings | variables):
         yield url
 
 
@@ -71,7 +71,7 @@ def llama_server(*arguments, context=2048):
     """Yield the URL, with `/v1`, of a `llama-server`. Each request may use `context` tokens."""
     port = free_port()
     command = llama_server_command(*arguments, port=port, context=context)
-    with _running(command, f"http://127.0.0.1:{port}/health", {}):
+    with running(command, f"http://127.0.0.1:{port}/health", {}):
         yield f"http://127.0.0.1:{port}/v1"
 
 
@@ -86,7 +86,7 @@ def llama_server_command(*arguments, port="{port}", context=2048):
 
 
 @contextmanager
-def _running(command, health_url, settings):
+def running(command, health_url, settings):
     with tempfile.TemporaryDirectory() as home, Path(home, "log").open("wb") as log:
         threads = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
         environment = {"PATH": os.environ["PATH"], "HOME": home, **threads, **settings}

@@ -1,7 +1,7 @@
 """Loads a model, and builds the components that its step loop runs on."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,10 +19,12 @@ from shunter_engines.llamacpp.options import Options, Rope
 from shunter_engines.llamacpp.placement.loading import load_to_fit
 from shunter_engines.llamacpp.placement.needs import prepared_needs
 from shunter_engines.llamacpp.placement.planner import Needs, Plan
-from shunter_engines.llamacpp.placement.sizes import cached_slots, trained_context
+from shunter_engines.llamacpp.placement.sizes import cached_slots, head_sizes, trained_context
 from shunter_engines.llamacpp.scheduling.scheduler import MAX_EXTRA_OUTPUTS, Scheduler
 from shunter_engines.llamacpp.speculative.draft_model import DraftModel
+from shunter_engines.llamacpp.speculative.draft_source import DraftSource
 from shunter_engines.llamacpp.speculative.drafter import Drafter
+from shunter_engines.llamacpp.speculative.mtp_head import MtpHead
 from shunter_engines.llamacpp.step_loop import Components, Inbox
 from shunter_engines.llamacpp.tokenizer import GgufTokenizer
 from shunter_engines.llamacpp.tuning.hook import create_hook
@@ -65,7 +67,10 @@ class Loader:
         self._slots = plan.sizes.slots or 1
         self.context = plan.sizes.context
         self.model = binding.Model(
-            info.files[0], gpu_layers=plan.gpu_layers, cpu_experts=plan.cpu_experts
+            info.files[0],
+            gpu_layers=plan.gpu_layers,
+            cpu_experts=plan.cpu_experts,
+            mtp_head=plan.has_head,
         )
         for name, path in companions.adapters(spec).items():
             self.model.load_adapter(name, path)
@@ -76,11 +81,17 @@ class Loader:
             )
         self.tokenizer = GgufTokenizer(self.model, info.chat_template, images=bool(self.projector))
         min_ubatch = self.projector.min_ubatch if self.projector else 0
+        draft = self._load_draft(len(needs.draft.layers)) if needs.draft else None
+        assistant = draft if needs.draft and needs.draft.is_assistant else None
+        make_context: Callable[..., binding.Context] = binding.Context
+        if plan.has_head or assistant:
+            batch = head_sizes(plan.sizes, assistant=bool(assistant)).batch
+            make_context = partial(binding.MtpContext, assistant=assistant, head_batch=batch)
         self._kv_cache = self._create_kv_cache(
-            self.model, info.files, min_ubatch, self._options.rope
+            self.model, info.files, make_context, min_ubatch, self._options.rope
         )
         try:
-            self._draft = self._load_draft(len(needs.draft.layers)) if needs.draft else None
+            self._draft = self._draft_source(draft)
         except EngineFailure:
             self._kv_cache[0].close()  # all else is freed with this object
             raise
@@ -138,6 +149,7 @@ class Loader:
         self,
         model: binding.Model,
         files: Sequence[Path],
+        make_context: Callable[..., binding.Context] = binding.Context,
         min_ubatch: int = 0,
         rope: Rope | None = None,
     ) -> tuple[binding.Context, PrefixCache]:
@@ -145,7 +157,7 @@ class Loader:
         trimmable = model.memory_can_be_trimmed
         batch = self._plan.sizes.batch
         slots = cached_slots(self._slots, batch, trimmable=trimmable)
-        context = binding.Context(
+        context = make_context(
             model,
             cells=cells,
             slots=slots,
@@ -160,7 +172,19 @@ class Loader:
         )
         return context, PrefixCache(context, slots=slots, cells=cells, trimmable=trimmable)
 
-    def _load_draft(self, layers: int) -> DraftModel:
+    def _draft_source(self, draft: binding.Model | None) -> DraftSource | None:
+        name, context = self._info.files[0].name, self._kv_cache[0]
+        if isinstance(context, binding.MtpContext):
+            _log.info("%s: drafts come from its MTP head", name)
+            return MtpHead(context)
+        if not draft:
+            if self._needs.with_head:
+                _log.info("%s: its MTP head is left out", name)
+            return None
+        kv_cache = self._create_kv_cache(draft, companions.draft_files(self._spec) or ())
+        return DraftModel(*kv_cache, min(draft.vocab_size, self.model.vocab_size))
+
+    def _load_draft(self, layers: int) -> binding.Model:
         files, gpu = companions.draft_files(self._spec), self._plan.last_gpu
         assert files
         draft = binding.Model(files[0], gpu_layers={gpu: layers} if gpu else None)
@@ -172,4 +196,4 @@ class Loader:
         same = sum(draft.piece(n, special=True) == self.tokenizer.spelling(n) for n in ids)
         if same < 0.99 * max(draft.vocab_size, self.model.vocab_size):
             raise EngineFailure(f"{name} has another vocabulary. Use a model of the same family.")
-        return DraftModel(*self._create_kv_cache(draft, files), len(ids))
+        return draft

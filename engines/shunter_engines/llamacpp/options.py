@@ -76,7 +76,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """The size of the KV cache on disk, which reveals prompts. 0 turns it off."""
     speculate: bool = True
     draft_model: Annotated[str, Meta(min_length=1)] | None = None
-    """A small model that drafts tokens for speculative decoding."""
+    """A small model, or Gemma 4's assistant, that drafts tokens for speculative decoding."""
 
     @property
     def rope(self) -> Rope:

@@ -36,7 +36,7 @@ def plan_before_download(spec: ModelSpec, gpu: int | None) -> Placement:
         needs = embedding_needs(spec, header, profile)
     else:
         draft_spec = companions.draft_spec(spec)
-        draft = _header_and_projector(draft_spec)[0] if draft_spec else None
+        draft = _draft_header(draft_spec) if draft_spec else None
         needs = generation_needs(spec, header, projector_size, draft)
     return make_plan(needs, available_memory(spec, gpus)).placement
 
@@ -48,3 +48,11 @@ def _header_and_projector(spec: ModelSpec) -> tuple[Header, int]:
 
     header, size = read_remote_model(spec)
     return header, size if spec.options.mmproj in (None, True) else companions.projector_size(spec)
+
+
+def _draft_header(spec: ModelSpec) -> Header:
+    if files := weights.locate(spec, draft=True):
+        return weights.read_header(files)
+    from shunter_engines.llamacpp.weights.remote_header import read_remote_model  # slow to import
+
+    return read_remote_model(spec, draft=True).header

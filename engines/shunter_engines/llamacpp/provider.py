@@ -96,8 +96,10 @@ class LlamaCppProvider(Provider):
         return weights.store.own_files(folder)
 
     def prepare(self, spec: ModelSpec, report: Callable[[Progress], None]) -> None:
-        for model_spec in filter(None, (spec, companions.draft_spec(spec))):
-            weights.prepare(model_spec, report, spec.options.threads or cpu.usable_cores())
+        threads = spec.options.threads or cpu.usable_cores()
+        weights.prepare(spec, report, threads)
+        if draft := companions.draft_spec(spec):
+            weights.prepare(draft, report, threads, draft=True)
 
     async def load(self, spec: ModelSpec) -> Engine | TokenEngine:
         info = await asyncio.to_thread(_describe, spec)  # the engine makes its own plan

@@ -8,6 +8,7 @@ from shunter_engines.llamacpp.binding.graph_hook import GraphHook, Kernels
 from shunter_engines.llamacpp.binding.library import quantize, system_info
 from shunter_engines.llamacpp.binding.log import allocations
 from shunter_engines.llamacpp.binding.model import Model
+from shunter_engines.llamacpp.binding.mtp import MtpContext
 from shunter_engines.llamacpp.binding.projector import ImageChunk, Projector
 from shunter_engines.llamacpp.binding.sampler import SamplerChain, is_greedy
 
@@ -19,6 +20,7 @@ __all__ = [
     "ImageChunk",
     "Kernels",
     "Model",
+    "MtpContext",
     "Projector",
     "SamplerChain",
     "Tensor",

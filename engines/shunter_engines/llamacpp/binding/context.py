@@ -38,10 +38,12 @@ class Context:
         min_ubatch: int = 0,
         rope: Rope | None = None,
         hook: GraphHook | None = None,
+        head_of: "Context | None" = None,
     ) -> None:
         """A batch may want logits for a token of each slot, and for `extra_outputs` more.
 
         At least `min_ubatch` tokens can go through the model at once, however small the batch.
+        With `head_of`, it runs the MTP head that predicts for that context.
         """
         if api.llama_model_n_swa(model.pointer):
             # Planning a second micro-batch, llama.cpp can drop window cells that the first needs.
@@ -62,6 +64,8 @@ class Context:
         params.type_k = params.type_v = getattr(api, f"GGML_TYPE_{kv_type.upper()}")
         if rope:
             set_rope(params, rope)
+        if head_of:
+            params.ctx_type, params.ctx_other = api.LLAMA_CONTEXT_TYPE_MTP, head_of.pointer
         if hook:
             hook.install(params)
         self._hook = hook
@@ -69,7 +73,7 @@ class Context:
         """Any thread may set it, so that `decode` raises `Aborted`."""
         if not model.is_recurrent:  # states are changed in place, even those of other sequences
             self.abort.install(params)
-        self.pointer = api.llama_init_from_model(model.pointer, params)
+        self.pointer: Any = api.llama_init_from_model(model.pointer, params)
         if not self.pointer:
             raise failure(f"create a KV cache of {cells} tokens")
         self._model = model

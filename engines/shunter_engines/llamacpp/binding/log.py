@@ -17,6 +17,7 @@ _EXPECTED = re.compile(
     "|failed with error 1$|compute status: 1$|removing memory module|ret = 2$"  # an aborted step
     "|does not match expectation"
     "|model has unused tensor"
+    "|sharing with layer|to match the shared source cache"  # Gemma 4's assistant
 )
 _MAX_KINDS_SHOWN = 1000
 

@@ -36,11 +36,13 @@ class Model:
         gpu_layers: Mapping[Gpu, int] | None = None,
         cpu_experts: int = 0,
         vocab_only: bool = False,
+        mtp_head: bool = False,
     ) -> None:
         """`gpu_layers` divides the last layers, the output layer included, among GPUs in order."""
         split = gpu_layers or {}
         params = api.llama_model_default_params()
         params.vocab_only = vocab_only
+        params.load_mtp = mtp_head
         params.n_gpu_layers = sum(split.values())
         # llama.cpp keeps these pointers. Both arrays end in zeros.
         self._devices = (ctypes.c_void_p * (len(split) + 1))(*(gpu.pointer for gpu in split))

@@ -26,6 +26,7 @@ def load_to_fit(spec: ModelSpec, needs: Needs, load: Callable[[Plan], T]) -> tup
     """Plan with the memory that is free now, and call `load`, which frees all if it fails.
 
     If an allocation fails even so, smaller plans are tried until only the user's settings are left.
+    A model's own MTP head is given up first, and after a failure of any kind.
     """
     options = needs.options
     gpus = [] if options.gpu_layers == 0 else binding.gpus(options.rpc_servers)
@@ -38,13 +39,19 @@ def load_to_fit(spec: ModelSpec, needs: Needs, load: Callable[[Plan], T]) -> tup
             projector = companions.projector_size(spec) if plan.sizes.slots else 0
             return loaded, _measured(plan, buffers, projector)
         except EngineFailure as error:
-            if not _OUT_OF_MEMORY.search(error.message):
+            cause = error.message.rstrip(".")
+            if plan.has_head:
+                _log.warning("%s. Trying without the MTP head.", cause)
+                needs = needs._replace(with_head=None)
+                plan = make_plan(needs, memory)
+            elif _OUT_OF_MEMORY.search(cause):
+                needs, memory = _with_less(needs._replace(with_head=None), memory, plan)
+                failed, plan = plan, make_plan(needs, memory)
+                if plan.gpu_bytes == failed.gpu_bytes and plan.sizes == failed.sizes:
+                    raise
+                _log.warning("%s. Trying with less memory.", cause)
+            else:
                 raise
-            needs, memory = _with_less(needs, memory, plan)
-            failed, plan = plan, make_plan(needs, memory)
-            if plan.gpu_bytes == failed.gpu_bytes and plan.sizes == failed.sizes:
-                raise
-            _log.warning("%s. Trying with less memory.", error.message.rstrip("."))
         gc.collect()  # the weights of the failed attempt are freed with their last reference
 
 

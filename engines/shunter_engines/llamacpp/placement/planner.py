@@ -37,6 +37,8 @@ class Needs(NamedTuple):
     companion_bytes: int = 0
     """The projector and the adapters. They and the draft model lie with the output layer."""
     draft: Shape | None = None
+    with_head: Shape | None = None
+    """The shape with the model's own MTP head, if that is wanted."""
 
 
 class Plan(NamedTuple):
@@ -47,6 +49,7 @@ class Plan(NamedTuple):
     cpu_experts: int
     gpu_bytes: dict[Gpu, int]
     placement: Placement
+    has_head: bool
 
     @property
     def last_gpu(self) -> Gpu | None:
@@ -60,6 +63,10 @@ def make_plan(needs: Needs, memory: Memory) -> Plan:
     plan = planner.best()
     if memory.gpus and not plan.gpu_layers:
         return make_plan(needs, Memory(memory.ram, {}))
+    if needs.with_head:  # it gets only memory that is left over
+        larger = _Planner(needs._replace(shape=needs.with_head), memory).like(plan)
+        if larger.placement.fits:
+            return larger
     return plan
 
 
@@ -90,6 +97,10 @@ class _Planner:
             if (larger := self._plan(more, plan.gpu_layers, plan.cpu_experts)).placement.fits:
                 return larger
         return plan
+
+    def like(self, plan: Plan) -> Plan:
+        """Count this model at another plan's sizes, with its layers in the same places."""
+        return self._plan(plan.sizes, plan.gpu_layers, plan.cpu_experts)
 
     def _undivided(self) -> Plan | None:
         """Shrink the sizes until all that may lie on the GPUs does."""
@@ -157,7 +168,8 @@ class _Planner:
         }
         cpu_bytes = estimate.on_cpu(self._layers - offloaded, cpu_experts)
         cpu_bytes += self._companions(sizes, bool(split))[1]
-        on_gpus, reserve = sum(gpu_bytes.values()), _WORKER_BYTES + estimate.checkpoints
+        on_gpus = sum(gpu_bytes.values())
+        reserve = _WORKER_BYTES + estimate.checkpoints + estimate.hidden_states
         ram = cpu_bytes + reserve + (on_gpus if memory.unified else 0)
         placement = Placement(
             fits=ram <= memory.ram and self._gpus_hold(gpu_bytes),
@@ -172,7 +184,7 @@ class _Planner:
             reserve_bytes=reserve,
             unified_memory=any(gpu.unified for gpu in split),
         )
-        return Plan(sizes, split, cpu_experts, gpu_bytes, placement)
+        return Plan(sizes, split, cpu_experts, gpu_bytes, placement, self._needs.shape.has_head)
 
     def _on_gpu(self, sizes: Sizes, layers: range, offloaded: int, cpu_experts: int) -> int:
         borrows = bool(cpu_experts or offloaded < self._layers)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shunter_engines.llamacpp.weights.header import Header, hyperparameters
 from shunter_engines.llamacpp.weights.header_parser import TensorSummary
+from shunter_engines.llamacpp.weights.mtp import is_assistant
 from shunter_engines.llamacpp.weights.quantizations import BLOCK_SIZES, TENSOR_TYPES
 
 _BLOCKS = {name: BLOCK_SIZES[number] for number, name in TENSOR_TYPES.items()}
@@ -59,6 +60,10 @@ class Shape(NamedTuple):
     """The most numbers that one token needs at once inside a layer, beside the hidden states."""
     latent: bool
     """Whether the KV cache holds MLA's compressed keys."""
+    has_head: bool = False
+    """Whether the layer before the output layer is an MTP head, which is loaded."""
+    is_assistant: bool = False
+    """Whether it is an MTP head in a file of its own, which reads another model's KV cache."""
 
     @property
     def has_experts(self) -> bool:
@@ -70,7 +75,7 @@ class Shape(NamedTuple):
         return not any(layer.slides or layer.state for layer in self.layers)
 
 
-def read_shape(header: Header) -> Shape:
+def read_shape(header: Header, *, with_head: bool = False) -> Shape:
     model = _Hyperparameters(header)
     by_layer = defaultdict[int, list[TensorSummary]](list)
     outer = {}
@@ -79,8 +84,8 @@ def read_shape(header: Header) -> Shape:
             by_layer[int(found[1])].append((found[2], kind, dimensions))
         else:
             outer[name] = _size(kind, dimensions)
-    # Layers that predict further tokens count as layers, but are not loaded.
-    loaded = model.layer_count - model.number("nextn_predict_layers")
+    # Layers that predict further tokens count as layers, even if they are not loaded.
+    loaded = model.layer_count if with_head or model.is_assistant else model.trunk_layers
     layers = [
         _read_layer(model, index, by_layer[index]) if index < loaded else Layer()
         for index in range(model.layer_count)
@@ -99,6 +104,8 @@ def read_shape(header: Header) -> Shape:
         heads=model.number("attention.head_count"),
         activations=_activations(model, by_layer.values()),
         latent=model.latent,
+        has_head=with_head,
+        is_assistant=model.is_assistant,
     )
 
 
@@ -109,6 +116,8 @@ class _Hyperparameters:
         self._values = hyperparameters(header.metadata)
         self.architecture = str(header.metadata.get("general.architecture"))
         self.layer_count = min(self.number("block_count"), _MAX_LAYERS)
+        self.trunk_layers = self.layer_count - self.number("nextn_predict_layers")
+        self.is_assistant = is_assistant(header)
         self.has_kv_cache = "bert" not in self.architecture
         self.latent = self.has("attention.key_length_mla")
         default_window = _DEFAULT_WINDOWS.get(self.architecture, 0)
@@ -138,11 +147,13 @@ class _Hyperparameters:
 
     def is_marked_recurrent(self, layer: int) -> bool:
         interval = self.number("full_attention_interval") or 1
-        return bool(self.number("attention.recurrent_layers", layer) or (layer + 1) % interval)
+        marked = self.number("attention.recurrent_layers", layer) or (layer + 1) % interval
+        return bool(marked) and layer < self.trunk_layers
 
     def shares_kv(self, layer: int) -> bool:
         """Whether the layer reads an earlier layer's KV cache, as Gemma's small models do."""
-        return layer >= self.layer_count - self.number("attention.shared_kv_layers")
+        shared = self.number("attention.shared_kv_layers")
+        return self.is_assistant or layer >= self.layer_count - shared
 
     @property
     def state_size(self) -> int:

@@ -75,6 +75,12 @@ def generation_sizes(
     return [sizes(*step) for step in dict.fromkeys(steps)]
 
 
+def head_sizes(sizes: Sizes, *, assistant: bool) -> Sizes:
+    """Return the sizes of an MTP head's context. An assistant never reads a prompt."""
+    batch = sizes.sequences if assistant else sizes.ubatch
+    return sizes._replace(batch=batch, ubatch=batch, logits=sizes.sequences)
+
+
 def trained_context(shape: Shape, options: Options) -> int:
     """Return the tokens that the model can read, with any RoPE scaling that the user has set."""
     trained = shape.trained_context or _MIN_FITTED_CONTEXT

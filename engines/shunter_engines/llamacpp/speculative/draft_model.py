@@ -3,43 +3,33 @@
 import time
 from collections.abc import Mapping
 
-import numpy as np
-
 from shunter_engines.llamacpp.binding import Context
 from shunter_engines.llamacpp.jobs.job import Job
 from shunter_engines.llamacpp.kv_cache.prefix_cache import CacheScope, PrefixCache, Slot
 from shunter_engines.llamacpp.scheduling.scheduler import BatchEntry
-from shunter_engines.llamacpp.speculative.acceptance import (
-    STRENGTH_LEVELS,
-    AcceptanceRates,
-    Evidence,
-    Proposal,
+from shunter_engines.llamacpp.speculative.acceptance import AcceptanceRates, Proposal
+from shunter_engines.llamacpp.speculative.draft_source import (
+    MIN_PROBABILITY,
+    DraftSource,
+    top_token,
 )
 
 _MAX_DRAFT_TOKENS = 8
-_MIN_PROBABILITY = 0.5  # that all tokens so far are accepted
-_PAUSE_STEPS = 256
-_STEPS_PER_REVIEW = 16
 
 
-class DraftModel:
+class DraftModel(DraftSource):
     """Runs the draft model, on a KV cache of its own. Both models know `vocab_size` token ids."""
 
     def __init__(self, context: Context, cache: PrefixCache, vocab_size: int) -> None:
+        super().__init__()
         self._context = context
         self._cache = cache
         self._vocab_size = vocab_size
         self._slots: dict[Job, Slot] = {}
-        self._spent: float | None = None
-        self._savings: list[float] = []
-        self._pause_left = 0
 
-    @property
-    def is_worthwhile(self) -> bool:
-        return self._pause_left <= 0
-
-    def propose(self, jobs: Mapping[Job, AcceptanceRates]) -> dict[Job, Proposal]:
-        """Decode greedily for each job, for as long as the tokens are likely to be accepted."""
+    def propose(
+        self, jobs: Mapping[Job, AcceptanceRates], batch: Mapping[Job, BatchEntry]
+    ) -> dict[Job, Proposal]:
         began = time.perf_counter()
         entries = self._catch_up([job for job in jobs if self._ensure_slot(job)])
         prefilled = sum(len(entry.tokens) for entry in entries.values())
@@ -52,12 +42,12 @@ class DraftModel:
             for job, entry in decoded.items():
                 row += len(entry.tokens)
                 if entry.outputs:
-                    token, evidence = self._top_token(row)
+                    token, evidence = top_token(self._context.logits(row)[: self._vocab_size])
                     proposal = proposals.setdefault(job, Proposal([], []))
                     proposal.tokens.append(token)
                     proposal.evidence.append(evidence)
                     probabilities[job] *= jobs[job].acceptance_rate(evidence)
-                    if probabilities[job] >= _MIN_PROBABILITY:
+                    if probabilities[job] >= MIN_PROBABILITY:
                         position = entry.start + len(entry.tokens)
                         entries[job] = BatchEntry(entry.slot, position, [token], 1)
         for job in probabilities:  # accepted tokens are decoded again in the next step
@@ -66,16 +56,6 @@ class DraftModel:
         if prefilled <= 2 * _MAX_DRAFT_TOKENS * len(jobs):
             self._spent = time.perf_counter() - began
         return proposals
-
-    def record_saving(self, saved: float) -> None:
-        """Note the seconds that a step's drafts saved, and pause if drafting takes longer."""
-        self._pause_left -= 1
-        if self._spent is not None:
-            self._savings.append(saved - self._spent)
-            self._spent = None
-        if len(self._savings) >= _STEPS_PER_REVIEW:
-            self._pause_left = _PAUSE_STEPS if sum(self._savings) < 0 else 0
-            self._savings.clear()
 
     def forget(self, job: Job) -> None:
         if slot := self._slots.pop(job, None):
@@ -113,9 +93,3 @@ class DraftModel:
             for job, entry in entries.items():
                 self._cache.extend(self._slots[job], entry.tokens)
         return decoded
-
-    def _top_token(self, row: int) -> tuple[int, Evidence]:
-        logits = self._context.logits(row)[: self._vocab_size]
-        token = int(logits.argmax())
-        confidence = 1 / float(np.exp(logits - logits[token]).sum())
-        return token, Evidence("model", min(int(confidence * STRENGTH_LEVELS), STRENGTH_LEVELS - 1))

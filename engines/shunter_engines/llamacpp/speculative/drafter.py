@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 from shunter_engines.llamacpp.jobs.job import Job
 from shunter_engines.llamacpp.scheduling.scheduler import BatchEntry
 from shunter_engines.llamacpp.speculative.acceptance import AcceptanceRates, Proposal
-from shunter_engines.llamacpp.speculative.draft_model import DraftModel
+from shunter_engines.llamacpp.speculative.draft_source import DraftSource
 from shunter_engines.llamacpp.speculative.prompt_lookup import EarlierReplies, PromptLookup
 from shunter_engines.llamacpp.speculative.step_costs import StepCosts, best_draft_length
 
 _MAX_DRAFT_TOKENS = 31
 _MIN_PROBABILITY = 0.15
-_GOOD_PROBABILITY = 0.7  # of a lookup's first token, above which the draft model is not run
+_GOOD_PROBABILITY = 0.7  # of a lookup's first token, above which no model or head is run
 _MAX_SALTS = 64
 
 
@@ -51,14 +51,14 @@ class _JobState:
 
 
 class Drafter:
-    """Picks drafts from prompt lookup and the draft model, and learns from each step's result.
+    """Picks drafts from prompt lookup and a `DraftSource`, and learns from each step's result.
 
     A step's size changes its rounding. So that a seeded request is reproducible, its drafts follow
     from the request alone: it uses no history, and `token_cost` in place of measured times.
     """
 
-    def __init__(self, draft_model: DraftModel | None, *, token_cost: float, recurrent: bool):
-        self._draft_model = draft_model
+    def __init__(self, source: DraftSource | None, *, token_cost: float, recurrent: bool):
+        self._source = source
         self._token_cost = token_cost
         # A recurrent model loses a whole draft to one wrong token, so it needs surer ones.
         self._exponent = 3 if recurrent else 1
@@ -72,13 +72,13 @@ class Drafter:
         self._size_without_drafts = size = sum(len(entry.tokens) for entry in batch.values())
         seeded = all(job.sampling.seed is not None for job in batch)
         states = {job: self._look_up(job) for job in batch}
-        if self._draft_model and (seeded or self._draft_model.is_worthwhile):
+        if self._source and (seeded or self._source.is_worthwhile):
             unsure = {
                 job: state.rates
                 for job, state in states.items()
                 if max(state.probabilities(state.best()), default=0) < _GOOD_PROBABILITY
             }
-            for job, proposal in self._draft_model.propose(unsure).items():
+            for job, proposal in self._source.propose(unsure, batch).items():
                 states[job].proposals.append(proposal)
         candidates = [
             (probability, job, token)
@@ -101,19 +101,19 @@ class Drafter:
             state = self._states[job]
             for proposal in state.proposals:
                 state.rates.learn(proposal, job.tokens[state.proposed_at :])
-        if self._draft_model:
+        if self._source:
             plain = self._costs.seconds(self._size_without_drafts) or seconds
-            self._draft_model.record_saving(saved=plain * sampled / len(batch) - seconds)
+            self._source.record_saving(saved=plain * sampled / len(batch) - seconds)
 
     def forget(self, job: Job) -> None:
         if self._states.pop(job, None):
             self._history_of(job).replies.add(job.tokens[job.prompt_length :])
-        if self._draft_model:
-            self._draft_model.forget(job)
+        if self._source:
+            self._source.forget(job)
 
     def close(self) -> None:
-        if self._draft_model:
-            self._draft_model.close()
+        if self._source:
+            self._source.close()
 
     def _look_up(self, job: Job) -> _JobState:
         if not (state := self._states.get(job)):

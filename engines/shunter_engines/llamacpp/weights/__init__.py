@@ -19,10 +19,10 @@ from shunter_engines.llamacpp.weights.source import LocalCheckpoint, LocalGguf, 
 __all__ = ["locate", "prepare", "projector", "read_header", "read_lists", "store"]
 
 
-def locate(spec: ModelSpec) -> tuple[Path, ...] | None:
+def locate(spec: ModelSpec, *, draft: bool = False) -> tuple[Path, ...] | None:
     """Return the model's GGUF files, or `None` if `prepare` must run first. Uses no network."""
     with _reading(spec):
-        source = parse_source(spec.model, spec.config_dir)
+        source = parse_source(spec.model, spec.config_dir, draft=draft)
         if isinstance(source, LocalGguf):
             return source.files
         files = store.ready_files(spec.folder, source.identity)
@@ -45,12 +45,14 @@ def projector(spec: ModelSpec) -> Path | None:
         return model.with_name(name) if name else None
 
 
-def prepare(spec: ModelSpec, report: Callable[[Progress], None], threads: int) -> None:
+def prepare(
+    spec: ModelSpec, report: Callable[[Progress], None], threads: int, *, draft: bool = False
+) -> None:
     """Download or convert into `spec.folder`. Safe to kill, to repeat and to run twice at once."""
-    if locate(spec) is None:
+    if locate(spec, draft=draft) is None:
         from shunter_engines.llamacpp.weights.preparation import prepare_files
 
-        prepare_files(spec, report, threads)
+        prepare_files(spec, report, threads, draft=draft)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def draft_spec(spec: ModelSpec) -> ModelSpec | None:
 def draft_files(spec: ModelSpec) -> tuple[Path, ...] | None:
     """Return the draft model's files, if any, or `None` while it is still to be prepared."""
     draft = draft_spec(spec)
-    return weights.locate(draft) if draft else ()
+    return weights.locate(draft, draft=True) if draft else ()
 
 
 def _adapter(name: str, path: Path) -> Path:

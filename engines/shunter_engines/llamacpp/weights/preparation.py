@@ -20,12 +20,13 @@ from shunter_engines.llamacpp.weights.source import (
     LocalCheckpoint,
     LocalGguf,
     parse_source,
+    refuse_draft_head,
 )
 
 
-def prepare_files(spec: ModelSpec, report: ProgressCallback, threads: int) -> None:
+def prepare_files(spec: ModelSpec, report: ProgressCallback, threads: int, *, draft: bool) -> None:
     with preparing(spec, report):
-        source = parse_source(spec.model, spec.config_dir)
+        source = parse_source(spec.model, spec.config_dir, draft=draft)
         if isinstance(source, LocalGguf) or store.ready_files(spec.folder, source.identity):
             return
         work = store.work_folder(spec.folder)
@@ -34,7 +35,12 @@ def prepare_files(spec: ModelSpec, report: ProgressCallback, threads: int) -> No
             files = _converted(checkpoint, source.quantization, work, report, threads)
         else:
             make = partial(
-                _from_repository, model=source, work=work, report=report, threads=threads
+                _from_repository,
+                model=source,
+                work=work,
+                report=report,
+                threads=threads,
+                draft=draft,
             )
             files = from_hub(source.repo, source.revision, work, report, make)
         store.publish(spec.folder, source.identity, files)
@@ -46,23 +52,26 @@ def _from_repository(
     work: Path,
     report: ProgressCallback,
     threads: int,
+    draft: bool,
 ) -> NamedFiles:
-    splits = select_gguf(repository.files, model.tag, model.repo, PREFERRED_TAGS)
+    splits = select_gguf(repository.files, model.tag, model.repo, PREFERRED_TAGS, draft=draft)
     if splits is None:
         checkpoint = Checkpoint(model.repo, repository.files, repository.fetch)
         quantization = conversion_target(model.tag or default_tag(checkpoint))
         return _converted(checkpoint, quantization, work, report, threads)
-    projector = select_projector(splits[0], repository.files, one_source=True)
+    projector = None if draft else select_projector(splits[0], repository.files, one_source=True)
     names = [*splits, projector] if projector else splits
     files = list(zip(names, repository.fetch(names), strict=True))
     for name, path in files:
         try:
-            read_header([path])
+            header = read_header([path])
         except EngineFailure as error:
             raise EngineFailure(
                 f"{name} in {model.repo} arrived intact, but is not a valid GGUF. "
                 "Use another tag or repository."
             ) from error
+        if draft and name == splits[0]:
+            refuse_draft_head(Path(name), header, draft=True)
     return [(loadable_name(PurePosixPath(name).name), path) for name, path in files]
 
 

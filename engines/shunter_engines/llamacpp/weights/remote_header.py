@@ -26,12 +26,12 @@ class RemoteModel(NamedTuple):
     projector_size: int
 
 
-def read_remote_model(spec: ModelSpec) -> RemoteModel:
-    source = parse_source(spec.model, spec.config_dir)
+def read_remote_model(spec: ModelSpec, *, draft: bool = False) -> RemoteModel:
+    source = parse_source(spec.model, spec.config_dir, draft=draft)
     if isinstance(source, HubModel):
         repository = Repository(source.repo, source.revision, spec.folder, lambda _: None)
         files = repository.files
-        if names := select_gguf(files, source.tag, source.repo, PREFERRED_TAGS):
+        if names := select_gguf(files, source.tag, source.repo, PREFERRED_TAGS, draft=draft):
             try:
                 header = _read_header([files[name] for name in names])
             except httpx.HTTPError as error:

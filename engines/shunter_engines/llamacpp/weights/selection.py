@@ -32,9 +32,19 @@ def loadable_name(name: str) -> str:
 
 
 def select_gguf(
-    names: Collection[str], tag: str | None, location: str, preferred: Sequence[str] = ()
+    names: Collection[str],
+    tag: str | None,
+    location: str,
+    preferred: Sequence[str] = (),
+    *,
+    draft: bool = False,
 ) -> list[str] | None:
-    """Return the splits that `tag` asks for, or `None` if safetensors must be converted."""
+    """Return the splits that `tag` asks for, or `None` if safetensors must be converted.
+
+    A `draft` model may be a draft head, if `tag` is that file's whole name.
+    """
+    if draft and tag and tag in names and is_draft_head(tag):
+        return [tag]
     models = sorted({split_names(name)[0] for name in names if is_model(name)})
     if tag:
         matches = _matching(models, tag)

@@ -13,6 +13,7 @@ from shunter_engines.common.weights.checkpoint import fingerprint
 from shunter_engines.llamacpp.weights.conversion.checkpoint import Checkpoint
 from shunter_engines.llamacpp.weights.conversion.families import default_tag
 from shunter_engines.llamacpp.weights.header import Header, read_header
+from shunter_engines.llamacpp.weights.mtp import ASSISTANT, is_assistant
 from shunter_engines.llamacpp.weights.ollama_formats import refuse_ollama_format
 from shunter_engines.llamacpp.weights.quantizations import conversion_target
 from shunter_engines.llamacpp.weights.selection import (
@@ -22,7 +23,7 @@ from shunter_engines.llamacpp.weights.selection import (
     split_names,
 )
 
-_DRAFT_ARCHITECTURES = ("eagle3", "dflash", "gemma4-assistant")
+_DRAFT_ARCHITECTURES = ("eagle3", "dflash", ASSISTANT)
 
 
 class LocalGguf(Struct, frozen=True):
@@ -55,15 +56,20 @@ class HubModel(Struct, frozen=True):
         return f"{self.repo}:{(self.tag or '').upper()}@{self.revision}"
 
 
-def parse_source(model: str, config_dir: Path) -> LocalGguf | LocalCheckpoint | HubModel:
-    """Find what `model` refers to. A path that exists wins over a hub id of the same spelling."""
+def parse_source(
+    model: str, config_dir: Path, *, draft: bool = False
+) -> LocalGguf | LocalCheckpoint | HubModel:
+    """Find what `model` refers to. A path that exists wins over a hub id of the same spelling.
+
+    A `draft` model may be Gemma 4's assistant, which cannot run alone.
+    """
     model = model.strip()
     path = local_path(model, config_dir)
     if model and path.exists():
-        return _local(path, None)
+        return _local(path, None, draft)
     untagged, _, tag = model.rpartition(":")
     if untagged and (base := local_path(untagged, config_dir)).exists():
-        return _local(base, _tag(tag))
+        return _local(base, _tag(tag), draft)
     hub = HUB_MODEL.fullmatch(model)
     if hub and (hub["host"] or hub["tag"] or not model.lower().endswith(".gguf")):
         wanted = _tag(hub["tag"]) or unquote(hub["file"] or "") or None
@@ -74,7 +80,17 @@ def parse_source(model: str, config_dir: Path) -> LocalGguf | LocalCheckpoint | 
     )
 
 
-def _checked_splits(path: Path) -> tuple[Path, ...]:
+def refuse_draft_head(path: Path, header: Header, *, draft: bool) -> None:
+    if not _is_draft_head(path, header) or (draft and is_assistant(header)):
+        return
+    if draft:
+        raise EngineFailure(
+            f"`draft_model`: {path} is a draft head, and of those only Gemma 4's can be used."
+        )
+    raise EngineFailure(f"{path} is a draft head. Give the GGUF of the model itself.")
+
+
+def _checked_splits(path: Path, draft: bool) -> tuple[Path, ...]:
     """Return all splits of the model that this file is part of, if each is there and complete."""
     files = tuple(path.with_name(name) for name in split_names(path.name))
     if not path.is_file():
@@ -98,8 +114,7 @@ def _checked_splits(path: Path) -> tuple[Path, ...]:
     kind = "mmproj" if metadata.get("general.architecture") == "clip" else None
     if (kind := kind or metadata.get("general.type")) in ("mmproj", "adapter", "imatrix"):
         raise EngineFailure(f"{path} is an {kind} file. Give the GGUF of the model itself.")
-    if _is_draft_head(path, header):
-        raise EngineFailure(f"{path} is a draft head. Give the GGUF of the model itself.")
+    refuse_draft_head(path, header, draft=draft)
     refuse_ollama_format(header)
     return files
 
@@ -117,15 +132,15 @@ def _tag(text: str | None) -> str | None:
     return None if tag.lower() in ("", "latest") else tag
 
 
-def _local(path: Path, tag: str | None) -> LocalGguf | LocalCheckpoint:
+def _local(path: Path, tag: str | None, draft: bool) -> LocalGguf | LocalCheckpoint:
     if not path.is_dir():
         if path.suffix.lower() == ".safetensors":
             raise EngineFailure(f"Give the folder that holds {path.name}: {path.parent}")
         if tag:
             raise EngineFailure(f"{path} is served as it is. Remove ':{tag}' after it.")
-        return LocalGguf(_checked_splits(path))
-    if splits := select_gguf([file.name for file in path.iterdir()], tag, str(path)):
-        return LocalGguf(_checked_splits(path / splits[0]))
+        return LocalGguf(_checked_splits(path, draft))
+    if splits := select_gguf([file.name for file in path.iterdir()], tag, str(path), draft=draft):
+        return LocalGguf(_checked_splits(path / splits[0], draft))
     quantization = conversion_target(tag or default_tag(Checkpoint.in_folder(path)))
     return LocalCheckpoint(path, quantization, fingerprint(path))
 

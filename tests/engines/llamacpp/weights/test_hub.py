@@ -11,8 +11,12 @@ from huggingface_hub import constants
 
 from shunter import EngineFailure
 from shunter_engines.common.weights import download
+from shunter_engines.llamacpp import weights
+from shunter_engines.llamacpp.weights.mtp import ASSISTANT
+from shunter_engines.llamacpp.weights.remote_header import read_remote_model
 from tests.engines.llamacpp.weights.samples import write_gguf
 from tests.support.fake_hub import COMMIT
+from tests.support.tiny_mtp import tiny_assistant
 
 MODEL, FILE = "org/repo:Q4_K_M", "m-Q4_K_M.gguf"
 
@@ -190,6 +194,16 @@ def test_a_draft_head_is_not_the_model_and_does_not_hide_the_projector(models, h
     hub.repos["org/repo"] = dict.fromkeys([head, "m-UD-Q4_K_XL.gguf", "mmproj-F16.gguf"], data)
     assert [file.name for file in models.prepare("org/repo")] == ["m-UD-Q4_K_XL.gguf"]
     assert models.projector("org/repo").name == "mmproj-F16.gguf"
+
+
+def test_an_assistant_is_downloaded_as_a_draft_model_by_its_name(models, hub, data, tmp_path):
+    assistant = tiny_assistant(tmp_path / "assistant.gguf").read_bytes()
+    hub.repos["org/repo"] = {"MTP/m.gguf": assistant, "m-Q4_K_M.gguf": data, "mmproj.gguf": data}
+    spec = models.spec("org/repo:MTP/m.gguf")
+    assert read_remote_model(spec, draft=True).header.metadata["general.architecture"] == ASSISTANT
+    weights.prepare(spec, models.progress.append, 1, draft=True)
+    assert content(weights.locate(spec, draft=True)) == assistant
+    assert weights.projector(spec) is None
 
 
 def test_a_model_with_mtp_in_its_name_is_a_model(models, hub, data):

@@ -10,10 +10,12 @@ import gguf
 import pytest
 
 from shunter import EngineFailure
+from shunter_engines.llamacpp import weights
 from shunter_engines.llamacpp.weights import quantizations, read_header
 from tests.engines.llamacpp.weights.samples import LFS_POINTER, write_gguf
 from tests.support.assets import small_gguf
 from tests.support.tiny_gguf import random_gguf
+from tests.support.tiny_mtp import tiny_assistant
 
 
 @pytest.mark.parametrize("form", ["m.gguf", "./m.gguf", " m.gguf ", "m.gguf:latest", "{}/m.gguf"])
@@ -167,3 +169,12 @@ def test_splits_in_upper_case_are_one_model_that_must_be_renamed(models):
 def test_a_draft_head_is_not_served_as_a_model(models, name, architecture):
     random_gguf(models.home / name, architecture, {}, {"blk.64.attn_q.weight": (4, 4)})
     assert "is a draft head" in models.error_of(name)
+    with pytest.raises(EngineFailure, match="only Gemma 4's can be used"):
+        weights.locate(models.spec(name), draft=True)
+
+
+def test_an_assistant_is_served_only_as_a_draft_model(models):
+    path = tiny_assistant(models.home / "mtp-m.gguf")
+    assert "is a draft head" in models.error_of(path.name)
+    for name in (path.name, f".:{path.name}"):
+        assert weights.locate(models.spec(name), draft=True) == (path,)
