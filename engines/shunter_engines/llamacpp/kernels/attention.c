@@ -15,7 +15,7 @@
 #include "attention.h"
 #include "vectors.h"
 
-enum { TILE = 64, BLOCK = 128, MAX_HEAD = 576, MAX_SLICES = 256, CACHE_LINE = 64 };
+enum { TILE = 64, BLOCK = 256, MAX_HEAD = 576, MAX_SLICES = 256 };
 enum { MASKED = 0xFC00 };  // minus infinity, as a half
 enum { Q, K, V, MASK, SINKS, CELLS };  // a node's sources
 static const float LOG2_E = 1.44269504f;  // scores are kept in base 2
@@ -113,30 +113,33 @@ static int read_mask(struct row *row, const struct tile *tile) {
 }
 
 // Converts one head of the tile's cells to floats: a cell in each row, or else in each column.
+// Meanwhile it prefetches that head of the next tile, at an even pace.
 INLINE void convert(const struct attention *self, struct workspace *work,
                     const struct ggml_tensor *cache, int head, const struct tile *tile,
                     bool transposed) {
     const struct ggml_type_traits *type = self->type_traits(cache->type);
     int vectors = cache->ne[0] / LANES, bytes = cache->ne[0] / type->blck_size * type->type_size;
     bool halves = cache->type == GGML_TYPE_F16;
+    const char *first = at(cache, 0, head, 0);
+    size_t stride = cache->nb[1];
     for (int start = 0; start < tile->count; start += LANES) {
-        const char *cells[LANES];
-        for (int i = 0; i < LANES; i++) {
-            cells[i] = at(cache, tile->cells[start + i], head, 0);
-            const char *upcoming = at(cache, tile->upcoming[start + i], head, 0);
-            for (int b = 0; b < bytes; b += CACHE_LINE) __builtin_prefetch(upcoming + b, 0, 2);
-            if (!halves)
-                type->to_float(cells[i], (float *)&work->dequantized[i * vectors], cache->ne[0]);
-        }
+        const int *cells = tile->cells + start;
+        for (int i = 0; !halves && i < LANES; i++)
+            type->to_float(first + cells[i] * stride, (float *)&work->dequantized[i * vectors],
+                           cache->ne[0]);
         for (int j = 0; j < vectors; j++) {
+            const char *ahead = first + bytes / vectors * (j & ~1);
+            UNROLLED for (int i = 0; i < LANES / 2; i++)
+                __builtin_prefetch(ahead + tile->upcoming[start + 2 * i + j % 2] * stride, 0, 2);
             vec square[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++)
-                square[i] = halves ? from_halves(cells[i] + 2 * LANES * j)
-                                   : work->dequantized[i * vectors + j];
+            if (halves) UNROLLED for (int i = 0; i < LANES; i++)
+                square[i] = from_halves(first + 2 * LANES * j + cells[i] * stride);
+            else UNROLLED for (int i = 0; i < LANES; i++)
+                square[i] = work->dequantized[i * vectors + j];
             if (transposed) transpose(square);
+            vec *out = work->tile + (transposed ? j * TILE + start / LANES : start * vectors + j);
             UNROLLED for (int i = 0; i < LANES; i++)
-                work->tile[transposed ? ((j * LANES + i) * TILE + start) / LANES
-                                      : (start + i) * vectors + j] = square[i];
+                out[i * (transposed ? TILE / LANES : vectors)] = square[i];
         }
     }
 }
@@ -191,10 +194,10 @@ static void softmax(struct row *row, int vectors, int value_size, float softcap)
         row->total *= (double)factor;
         row->shift = ceilf(shift);
     }
-    for (int j = 0; j < vectors; j++) {
-        row->scores[j] = exp2_shifted(row->scores[j], row->shift);
-        row->total += __builtin_convertvector(row->scores[j], dvec);
-    }
+    float shift = row->shift;
+    for (int j = 0; j < vectors; j++) row->scores[j] = exp2_shifted(row->scores[j], shift);
+    const hfvec *weights = (hfvec *)row->scores;
+    for (int j = 0; j < 2 * vectors; j++) row->total += __builtin_convertvector(weights[j], dvec);
 }
 
 // Adds a tile to those of the rows that see any of it. They all have one KV head.
@@ -269,7 +272,7 @@ static void compute_block(const struct attention *self, struct workspace *work,
         }
     for (struct row *row = rows; row < rows + count; row++) {
         double total = 0;
-        for (int i = 0; i < LANES; i++) total += row->total[i];
+        for (int i = 0; i < LANES / 2; i++) total += row->total[i];
         float factor = total ? 1 / total : 0;
         for (int i = 0; i < node->ne[0]; i++) row->result[i] = row->sum[i] * factor;
     }

@@ -7,6 +7,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
+enum { CACHE_LINE = 64 };
+
 // PANEL is how many vectors of a row one multiplication keeps in registers.
 #if defined(__AVX512F__)
 #include <immintrin.h>
@@ -57,7 +59,30 @@ INLINE void interleave(vec a, vec b, vec *out) {
 #endif
 
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
-typedef double dvec __attribute__((vector_size(2 * sizeof(vec))));
+typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
+typedef double dvec __attribute__((vector_size(sizeof(vec))));
+typedef float hfvec __attribute__((vector_size(sizeof(vec) / 2), may_alias));  // half as many floats
+
+// Adds to each lane the products of its four bytes: those of `a` are below 128, those of `b` signed.
+#if defined(__AVX512VNNI__)
+INLINE ivec dot_quads(ivec sum, uvec a, ivec b) {
+    return (ivec)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+#elif defined(__AVX512F__)
+INLINE ivec dot_quads(ivec sum, uvec a, ivec b) {
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+    return sum + (ivec)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+}
+#elif defined(__AVXVNNI__)
+INLINE ivec dot_quads(ivec sum, uvec a, ivec b) {
+    return (ivec)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+}
+#elif defined(__AVX2__)
+INLINE ivec dot_quads(ivec sum, uvec a, ivec b) {
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+    return sum + (ivec)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+#endif
 
 // A comparison of vectors gives a lane of all ones where it holds.
 INLINE vec where(ivec condition, vec a, vec b) {
