@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -11,7 +12,11 @@ from shunter_engines.llamacpp.scheduling.scheduler import BatchEntry
 from shunter_engines.llamacpp.speculative.acceptance import AcceptanceRates, Proposal
 from shunter_engines.llamacpp.speculative.draft_source import DraftSource
 from shunter_engines.llamacpp.speculative.prompt_lookup import EarlierReplies, PromptLookup
-from shunter_engines.llamacpp.speculative.step_costs import StepCosts, best_draft_length
+from shunter_engines.llamacpp.speculative.step_costs import (
+    StepCosts,
+    best_draft_length,
+    depth_class,
+)
 
 _MAX_DRAFT_TOKENS = 31
 _MIN_PROBABILITY = 0.15
@@ -62,6 +67,7 @@ class Drafter:
         self._token_cost = token_cost
         # A recurrent model loses a whole draft to one wrong token, so it needs surer ones.
         self._exponent = 3 if recurrent else 1
+        self._costs_by_depth = defaultdict[int, StepCosts](StepCosts)
         self._costs = StepCosts()
         self._histories: dict[str | None, _History] = {}
         self._states = WeakKeyDictionary[Job, _JobState]()
@@ -70,6 +76,7 @@ class Drafter:
     def propose(self, batch: Mapping[Job, BatchEntry], room: int) -> dict[Job, list[int]]:
         """Return drafts of up to `room` tokens in all, for a step in which every job decodes."""
         self._size_without_drafts = size = sum(len(entry.tokens) for entry in batch.values())
+        self._costs = self._costs_by_depth[depth_class(entry.start for entry in batch.values())]
         seeded = all(job.sampling.seed is not None for job in batch)
         states = {job: self._look_up(job) for job in batch}
         if self._source and (seeded or self._source.is_worthwhile):

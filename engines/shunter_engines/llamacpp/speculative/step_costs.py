@@ -1,12 +1,13 @@
 """Measures what a step of each size costs, and so how long a draft is worth its time."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median_low
 
 _MAX_SAMPLES = 5
 _MIN_SAMPLES = 2  # a single one may have been disturbed
 _RETRY_STEPS = 2000
+_SHALLOW = 1024  # tokens
 _MIN_SPEEDUP = 1.02  # that a draft has to promise
 
 
@@ -41,6 +42,11 @@ class StepCosts:
         if size in self._costs and self._steps - self._measured[size] < _RETRY_STEPS:
             return self._costs[size] * self._slowdown
         return None
+
+
+def depth_class(positions: Iterable[int]) -> int:
+    """Group steps by their depth, as attention makes each drafted token dearer in a deeper one."""
+    return (max(positions) // _SHALLOW).bit_length()
 
 
 def best_draft_length(

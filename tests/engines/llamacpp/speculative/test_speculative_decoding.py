@@ -193,3 +193,14 @@ class TestADraftModel:
         with pytest.raises(EngineFailure, match=words):
             async with loaded(model, draft_model=str(small_gguf()) if name == "real" else name):
                 pass
+
+
+async def test_costs_learnt_on_a_short_prompt_are_not_used_on_a_long_one(model, monkeypatch):
+    curves, last = [], []
+    monkeypatch.setattr(StepCosts, "record", lambda curve, size, seconds: curves.append(curve))
+    async with loaded(model, context=2048) as engine:
+        for length in (40, 1100, 50):
+            await ask(engine, (PROMPT * 30)[:length], 2)
+            last.append(curves[-1])
+    short, long, short_again = last
+    assert short is short_again is not long
