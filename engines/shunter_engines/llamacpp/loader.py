@@ -1,10 +1,10 @@
 """Loads a model, and builds the components that its step loop runs on."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from shunter import EngineFailure, ModelInfo, ModelSpec, Placement
 from shunter_engines.common import cpu
@@ -16,7 +16,9 @@ from shunter_engines.llamacpp.kv_cache.disk_store import DiskStore
 from shunter_engines.llamacpp.kv_cache.fingerprints import adapter_fingerprints
 from shunter_engines.llamacpp.kv_cache.prefix_cache import PrefixCache
 from shunter_engines.llamacpp.options import Options, Rope
+from shunter_engines.llamacpp.placement.estimate import Estimate
 from shunter_engines.llamacpp.placement.loading import load_to_fit
+from shunter_engines.llamacpp.placement.memory import available_memory
 from shunter_engines.llamacpp.placement.needs import prepared_needs
 from shunter_engines.llamacpp.placement.planner import Needs, Plan
 from shunter_engines.llamacpp.placement.sizes import cached_slots, head_sizes, trained_context
@@ -27,23 +29,13 @@ from shunter_engines.llamacpp.speculative.drafter import Drafter
 from shunter_engines.llamacpp.speculative.mtp_head import MtpHead
 from shunter_engines.llamacpp.step_loop import Components, Inbox
 from shunter_engines.llamacpp.tokenizer import GgufTokenizer
-from shunter_engines.llamacpp.tuning.hook import create_hook
+from shunter_engines.llamacpp.tuning.choices import Choices
+from shunter_engines.llamacpp.tuning.steps import uses_cpu
 from shunter_engines.llamacpp.tuning.threads import ThreadCount
 from shunter_engines.llamacpp.weights import companions
 from shunter_engines.llamacpp.weights.header import read_header
 
 _log = logging.getLogger("shunter.llamacpp")
-
-
-class _DeviceDefaults(NamedTuple):
-    prefill_chunk: int
-    """Tokens in a step while any request is decoding."""
-    token_cost: float
-    """Roughly what one more token adds to a step, as a share of a step of one token."""
-
-
-_CPU = _DeviceDefaults(prefill_chunk=64, token_cost=0.35)
-_GPU = _DeviceDefaults(prefill_chunk=512, token_cost=0.03)
 
 
 def load_model(spec: ModelSpec, info: ModelInfo) -> tuple["Loader", Placement]:
@@ -66,11 +58,17 @@ class Loader:
         self._threads = self._options.threads or cpu.usable_cores()
         self._slots = plan.sizes.slots or 1
         self.context = plan.sizes.context
+        self._choices = Choices(
+            info.files, self._options, plan.placement, may_be_plain=self._plain_attention_fits()
+        )
+        if self._choices.attention == "plain":
+            self._options = replace(self._options, flash_attention=False)
         self.model = binding.Model(
             info.files[0],
             gpu_layers=plan.gpu_layers,
             cpu_experts=plan.cpu_experts,
             mtp_head=plan.has_head,
+            repack=self._choices.repack,
         )
         for name, path in companions.adapters(spec).items():
             self.model.load_adapter(name, path)
@@ -88,7 +86,7 @@ class Loader:
             batch = head_sizes(plan.sizes, assistant=bool(assistant)).batch
             make_context = partial(binding.MtpContext, assistant=assistant, head_batch=batch)
         self._kv_cache = self._create_kv_cache(
-            self.model, info.files, make_context, min_ubatch, self._options.rope
+            self.model, self._choices, make_context, min_ubatch, self._options.rope
         )
         try:
             self._draft = self._draft_source(draft)
@@ -100,6 +98,7 @@ class Loader:
         """Build the scheduler and the rest around the KV cache."""
         options, info, cells = self._options, self._info, self._plan.sizes.cells
         context, cache = self._kv_cache
+        follows_load = uses_cpu(self._plan.placement) and not options.threads
         if not context.can_generate:
             context.close()
             raise EngineFailure(
@@ -120,11 +119,7 @@ class Loader:
             "%s: context %d, KV pool %d, %d slots, %d threads",
             *(info.files[0].name, self.context, cells, self._slots, self._threads),
         )
-        device = _GPU if self._plan.gpu_layers else _CPU
-        # Where any weights are in main memory, they set the price of a drafted token.
-        placement = self._plan.placement
-        all_on_gpu = placement.gpu_layers == placement.layers and not placement.cpu_experts
-        token_cost = (_GPU if all_on_gpu else _CPU).token_cost
+        chunk, token_cost = self._choices.steps
         drafter = Drafter(self._draft, token_cost=token_cost, recurrent=self.model.is_recurrent)
         return Components(
             model=self.model,
@@ -134,7 +129,7 @@ class Loader:
                 cache,
                 slots=self._slots,
                 batch_size=context.batch_size,
-                prefill_chunk=options.prefill_chunk or device.prefill_chunk,
+                prefill_chunk=options.prefill_chunk or chunk,
                 token_cost=token_cost,
                 recurrent=self.model.is_recurrent,
             ),
@@ -142,13 +137,23 @@ class Loader:
             projector=self.projector,
             drafter=drafter if options.speculate else None,
             disk_cache=disk_cache,
-            threads=None if options.threads or all_on_gpu else ThreadCount(self._threads),
+            threads=ThreadCount(self._threads) if follows_load else None,
         )
+
+    def _plain_attention_fits(self) -> bool:
+        """Without flash attention, a step holds all its scores at once, beyond the plan."""
+        shape, plan = self._needs.shape, self._plan
+        flash, plain = (
+            Estimate(shape, plan.sizes, replace(self._options, flash_attention=each))
+            for each in (True, False)
+        )
+        extra = plain.on_cpu(len(shape.layers), 0) - flash.on_cpu(len(shape.layers), 0)
+        return plan.placement.cpu_bytes + extra <= available_memory(self._spec, []).ram
 
     def _create_kv_cache(
         self,
         model: binding.Model,
-        files: Sequence[Path],
+        choices: Choices,
         make_context: Callable[..., binding.Context] = binding.Context,
         min_ubatch: int = 0,
         rope: Rope | None = None,
@@ -168,7 +173,7 @@ class Loader:
             extra_outputs=MAX_EXTRA_OUTPUTS,
             min_ubatch=min_ubatch,
             rope=rope,
-            hook=create_hook(files, options, self._plan.placement, self._threads),
+            hook=choices.create_hook(self._threads),
         )
         return context, PrefixCache(context, slots=slots, cells=cells, trimmable=trimmable)
 
@@ -181,13 +186,16 @@ class Loader:
             if self._needs.with_head:
                 _log.info("%s: its MTP head is left out", name)
             return None
-        kv_cache = self._create_kv_cache(draft, companions.draft_files(self._spec) or ())
+        kv_cache = self._create_kv_cache(draft, self._draft_choices)
         return DraftModel(*kv_cache, min(draft.vocab_size, self.model.vocab_size))
 
     def _load_draft(self, layers: int) -> binding.Model:
         files, gpu = companions.draft_files(self._spec), self._plan.last_gpu
         assert files
-        draft = binding.Model(files[0], gpu_layers={gpu: layers} if gpu else None)
+        self._draft_choices = Choices(files, self._options, self._plan.placement)
+        draft = binding.Model(
+            files[0], gpu_layers={gpu: layers} if gpu else None, repack=self._draft_choices.repack
+        )
         name = f"`draft_model`: {self._options.draft_model}"
         if draft.is_recurrent:
             raise EngineFailure(f"{name} is recurrent or hybrid, and cannot take back a guess.")

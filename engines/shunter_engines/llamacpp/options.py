@@ -48,6 +48,8 @@ class Options(Struct, frozen=True, kw_only=True):
     flash_attention: bool | None = None
     attention_kernel: bool = True
     """Whether Shunter's own kernel computes attention on the CPU."""
+    matmul_kernel: bool = True
+    """Whether Shunter's own kernel may multiply with K-quant weights on the CPU."""
     both_layouts: bool = True
     """Whether large steps on the CPU may read the file's weights, beside the repacked copy."""
     gpu_layers: _Layers | None = None

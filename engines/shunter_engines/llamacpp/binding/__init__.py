@@ -2,7 +2,7 @@
 
 from shunter_engines.llamacpp.binding.abort import Aborted
 from shunter_engines.llamacpp.binding.context import Context
-from shunter_engines.llamacpp.binding.devices import gpus, holds_buffer
+from shunter_engines.llamacpp.binding.devices import gpus, has_accelerator, holds_buffer
 from shunter_engines.llamacpp.binding.graph import Graph, Tensor
 from shunter_engines.llamacpp.binding.graph_hook import GraphHook, Kernels
 from shunter_engines.llamacpp.binding.library import quantize, system_info
@@ -26,6 +26,7 @@ __all__ = [
     "Tensor",
     "allocations",
     "gpus",
+    "has_accelerator",
     "holds_buffer",
     "is_greedy",
     "quantize",

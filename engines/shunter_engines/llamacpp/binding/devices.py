@@ -15,7 +15,7 @@ from shunter import EngineFailure
 from shunter_engines.llamacpp.binding.library import failure, ggml_function
 from shunter_engines.llamacpp.gpu import Gpu
 
-_DISCRETE, _INTEGRATED = 1, 2  # enum ggml_backend_dev_type
+_DISCRETE, _INTEGRATED, _ACCELERATOR = 1, 2, 3  # enum ggml_backend_dev_type
 _CONNECT_TIMEOUT = 5
 
 
@@ -45,6 +45,11 @@ def gpus(rpc_servers: Sequence[str] = ()) -> list[Gpu]:
     discrete = [device for device in local if _type(device) == _DISCRETE]
     integrated = [device for device in local if _type(device) == _INTEGRATED]
     return [_describe(device) for device in (*remote, *(discrete or integrated))]
+
+
+def has_accelerator() -> bool:
+    """Whether a backend such as BLAS takes over some of the CPU's work."""
+    return any(_type(_device(index)) == _ACCELERATOR for index in range(_device_count()))
 
 
 def print_gpus() -> None:

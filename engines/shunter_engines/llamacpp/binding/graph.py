@@ -1,6 +1,7 @@
 """Runs single operations on ggml's CPU backend, without a model, so that they can be timed."""
 
 import ctypes
+import time
 from contextlib import ExitStack
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy.typing as npt
 from shunter_engines.llamacpp.binding.library import failure, ggml_function
 
 _CPU = 0  # enum ggml_backend_dev_type
+_F32 = 0  # enum ggml_type
 _METADATA_BYTES = 2**20
 
 
@@ -63,17 +65,18 @@ class Graph(ExitStack):
         """Add a tensor of zeros, of a `ggml_type`. Its first dimension is the contiguous one."""
         return self._tensor(self._context, kind, shape)
 
-    def repacked_product(self, kind: int, shape: tuple[int, int], inputs: Tensor) -> Tensor | None:
-        """Multiply with a matrix in the layout that llama.cpp would repack it to, if it has one."""
+    def repacked(self, kind: int, columns: int, rows: int) -> Tensor | None:
+        """Add a matrix in the layout that llama.cpp would repack it to, if it has one."""
         extra = _cpu_function("dev_get_extra_bufts", POINTER(c_void_p), c_void_p)(_device(_CPU))
         for buffer_type in extra:
             if not buffer_type:
                 break
             context = self._new_context()
-            matrix = self._tensor(context, kind, shape)
+            matrix = self._tensor(context, kind, (columns, rows))
             self._allocate(context, buffer_type)
-            if _supports(_device(_CPU), product := self.apply("mul_mat", matrix, inputs)):
-                return product
+            product = self.apply("mul_mat", matrix, self.tensor(_F32, columns))
+            if _supports(_device(_CPU), product):
+                return matrix
         return None
 
     def apply(self, operation: str, *arguments: Tensor | int | float | None) -> Tensor:
@@ -93,15 +96,18 @@ class Graph(ExitStack):
     def read(self, tensor: Tensor, into: npt.NDArray[Any]) -> None:
         _get(tensor, into.ctypes.data, 0, into.nbytes)
 
-    def compute(self, result: Tensor, threads: int = 1) -> None:
-        """With one thread, all the work is done on the caller's."""
+    def compute(self, result: Tensor, threads: int = 1) -> float:
+        """Returns the caller's CPU seconds. With one thread, all the work is done on that one."""
         context = _init(_InitParams(_METADATA_BYTES, None, True))
         _build(graph := _new_graph(context), result)
         _cpu_function("set_n_threads", None, c_void_p, c_int)(self._backend, threads)
+        began = time.thread_time()
         status = _compute(self._backend, graph)
+        seconds = time.thread_time() - began
         _free(context)
         if status:
             raise failure("compute a graph")
+        return seconds
 
     def _new_context(self) -> int:
         context: int = _init(_InitParams(_METADATA_BYTES, None, True))

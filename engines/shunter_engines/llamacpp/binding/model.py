@@ -37,11 +37,13 @@ class Model:
         cpu_experts: int = 0,
         vocab_only: bool = False,
         mtp_head: bool = False,
+        repack: bool = True,
     ) -> None:
         """`gpu_layers` divides the last layers, the output layer included, among GPUs in order."""
         split = gpu_layers or {}
         params = api.llama_model_default_params()
         params.vocab_only = vocab_only
+        params.use_extra_bufts = repack
         params.load_mtp = mtp_head
         params.n_gpu_layers = sum(split.values())
         # llama.cpp keeps these pointers. Both arrays end in zeros.

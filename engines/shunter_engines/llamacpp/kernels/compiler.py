@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parent
 # A multiplication and an addition that the compiler fused would round unlike those that it did not.
 FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off")
 AVX2 = ("avx2", "fma", "f16c")
+_OPTIONAL = ("avx_vnni", "avx512bw", "avx512_vnni")  # as Linux names them
 _TIMEOUT = 120
 
 
@@ -52,7 +53,7 @@ def _instruction_flags() -> list[str]:
     offered = probe.cpu_flags()
     if not set(AVX2) <= set(offered):
         raise EngineFailure("they need AVX2 on Linux, or a 64-bit ARM processor")
-    return [f"-m{name}" for name in (*AVX2, "avx512f") if name in offered]
+    return [f"-m{name.replace('_', '')}" for name in (*AVX2, *_OPTIONAL) if name in offered]
 
 
 def _compile(library: Path, flags: list[str]) -> None:

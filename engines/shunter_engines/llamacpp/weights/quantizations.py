@@ -29,7 +29,7 @@ TENSOR_TYPES = {
     25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M", 30: "BF16", 34: "TQ1_0", 35: "TQ2_0",
     39: "MXFP4", 40: "NVFP4", 41: "Q1_0", 42: "Q2_0", 43: "F8_E4M3",
 }  # fmt: skip
-
+TYPE_NUMBERS = {name: number for number, name in TENSOR_TYPES.items()}
 
 # The smaller formats need an importance matrix, which takes calibration text.
 CONVERSION_TARGETS = (

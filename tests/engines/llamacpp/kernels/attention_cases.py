@@ -130,7 +130,7 @@ def by_ggml(case, kernels=None):
         if kernels:
             hook = binding.GraphHook(kernels)
             hook.use_attention_kernel(case.threads)
-            if not hook.take_over(node):
+            if not hook.visit(node):
                 return None
         use_reference = ggml_function("ggml_backend_cpu_set_use_ref", None, c_void_p, c_bool)
         use_reference(graph._backend, True)

@@ -1,4 +1,4 @@
-// Runs the attention kernel without ggml's library, so that any compiler and emulator can.
+// Runs a kernel without ggml's library, so that any compiler and emulator can.
 // It reads one node from stdin, as `test_builds.py` writes it, and writes the result to stdout.
 
 #include <pthread.h>
@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "attention.h"
+#include "matmul.h"
 
 static struct ggml_tensor node, sources[6];
 static struct { ggml_custom_op_t function; int tasks; void *data; } custom;
@@ -44,7 +45,9 @@ int main(void) {
     read_bytes(node.op_params, 3 * sizeof(float));
     size_t size = read_tensor(&node);
     for (int i = 0; i < 6; i++) node.src[i] = read_tensor(&sources[i]) ? &sources[i] : NULL;
-    if (!attention_take_over(attention_new(traits, threads), &node)) return 3;
+    bool covered = node.src[2] ? attention_take_over(attention_new(traits, threads), &node)
+                               : matmul_take_over(matmul_new(threads), &node);
+    if (!covered) return 3;
     memcpy(&custom, node.op_params, sizeof custom);
     pthread_t running[threads];
     for (intptr_t i = 0; i < threads; i++) pthread_create(&running[i], NULL, work, (void *)i);

@@ -1,4 +1,4 @@
-"""These tests compile the attention kernel for each instruction set, also under sanitizers."""
+"""These tests compile the kernels for each instruction set, also under sanitizers."""
 
 import struct
 import subprocess
@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from shunter_engines.llamacpp.kernels import compiler
-from tests.engines.llamacpp.kernels.attention_cases import Type, assert_right, random_case
+from tests.engines.llamacpp.kernels import attention_cases, matmul_cases
+from tests.engines.llamacpp.kernels.attention_cases import Type
 
 pytestmark = pytest.mark.kernel
 SANITIZED = ["cc", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -29,7 +30,7 @@ def tensor(values, *, by_head=False):
     return struct.pack("10q", *numbers) + values.tobytes()
 
 
-def node(case):
+def attention_node(case):
     caches = (case.keys.astype(np.float16), case.values.astype(np.float16))
     return b"".join(
         [
@@ -41,14 +42,34 @@ def node(case):
     )
 
 
+def matmul_node(case):
+    (rows, _, block_size), size = case.matrix.shape, case.matrix.nbytes
+    shape, strides = (case.inputs.shape[1], rows, 1, 1), (block_size, size // rows, size, size)
+    return b"".join(
+        [
+            struct.pack("i3f", case.threads, 0, 0, 0),
+            tensor(np.zeros(case.result_shape, np.float32)),
+            struct.pack("10q", size, case.kind, *shape, *strides) + case.matrix.tobytes(),
+            *map(tensor, (case.inputs, None, None, None, None)),
+        ]
+    )
+
+
 @pytest.mark.parametrize("build", BUILDS)
 def test_each_build_agrees_with_the_reference(tmp_path, build):
     (compile_with, emulator), program = BUILDS[build], tmp_path / "driver"
-    sources = [Path(__file__).with_name("driver.c"), compiler.FOLDER / "attention.c"]
-    headers = ["-I", compiler.ggml_headers(), "-I", compiler.FOLDER]
-    command = [*compile_with, *compiler.FLAGS, *headers, *sources, "-pthread", "-lm", "-o", program]
-    subprocess.run(command, check=True)
-    for seed in range(100, 148):
-        case = random_case(seed, [Type.F16])
+    kernels = [compiler.FOLDER / name for name in ("attention.c", "matmul.c")]
+    inputs = ["-I", compiler.ggml_headers(), "-I", compiler.FOLDER, *kernels, "-pthread", "-lm"]
+    driver = Path(__file__).with_name("driver.c")
+    subprocess.run([*compile_with, *compiler.FLAGS, driver, *inputs, "-o", program], check=True)
+
+    def solved(case, node):
         output = subprocess.check_output([*emulator, program], input=node(case))
-        assert_right(case, np.frombuffer(output, np.float32).reshape(case.result_shape))
+        return np.frombuffer(output, np.float32).reshape(case.result_shape)
+
+    for seed in range(100, 148):
+        case = attention_cases.random_case(seed, [Type.F16])
+        attention_cases.assert_right(case, solved(case, attention_node))
+        if build != "NEON":  # the matrix kernel is for x86
+            case = matmul_cases.random_case(seed)
+            matmul_cases.assert_right(case, solved(case, matmul_node))

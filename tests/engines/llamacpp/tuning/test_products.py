@@ -3,40 +3,47 @@ import pytest
 
 from shunter_engines.llamacpp import binding
 from shunter_engines.llamacpp.kernels.compiler import compiled_library
-from shunter_engines.llamacpp.tuning import saved
-from shunter_engines.llamacpp.tuning.weight_layout import STEP_SIZES, file_layout_from, first_win
+from shunter_engines.llamacpp.tuning import products, saved
+from shunter_engines.llamacpp.weights.quantizations import TYPE_NUMBERS
 from tests.support.tiny_gguf import tiny_gguf
+
+Q4_0 = TYPE_NUMBERS["Q4_0"]
 
 
 @pytest.mark.parametrize(
     ("gains", "expected"),
     [
-        ((0.5, 1.05, 1.3, 1.5), 64),
-        ((2, 2, 2, 2), 16),
+        ((0.5, 1.02, 1.3, 1.5), 64),
+        ((2, 2, 2, 2), 1),
         ((2, 0.9, 2, 2), 64),
         ((2, 2, 2, 1), None),
     ],
 )
-def test_the_file_layout_must_win_at_every_larger_size_too(gains, expected):
-    assert first_win(dict(zip(STEP_SIZES, gains, strict=True)).__getitem__) == expected
+def test_a_way_must_win_at_every_larger_size_too(gains, expected):
+    sizes = zip((1, 16, 64, 128), gains, strict=True)
+    times = {size: {"kernel": 1, "file": 9, "repacked": gain} for size, gain in sizes}
+    assert products.wins_from(times, "kernel", ("file", "repacked")) == expected
 
 
-def test_a_type_that_is_never_repacked_has_no_choice():
-    assert file_layout_from("F32") is None
+def test_only_ways_that_exist_for_a_type_are_timed():
+    times = products.time_products(TYPE_NUMBERS["Q5_1"], binding.Kernels(compiled_library()))
+    assert {tuple(ways) for ways in times.values()} == {("file",)}
 
 
 def test_a_measurement_is_made_once_and_again_if_its_file_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setattr(saved, "cache_folder", lambda: tmp_path)
-    measure = iter([None, 32]).__next__
-    assert [saved.remembered("size", measure) for _ in range(2)] == [None, None]
+    first, second = {1: {"file": 1.0}}, {1: {"file": 2.0}}
+    measure = iter([first, second]).__next__
+    assert [saved.remembered("size", None, measure) for _ in range(2)] == [first, first]
     next(tmp_path.rglob("size.json")).write_text("{")
-    assert [saved.remembered("size", measure) for _ in range(2)] == [32, 32]
+    assert [saved.remembered("size", None, measure) for _ in range(2)] == [second, second]
 
 
 def logits(model, tokens, file=None):
     hook = binding.GraphHook(binding.Kernels(compiled_library()))
     if file:
-        assert hook.use_file_layout([file], {"Q4_0": 8})
+        hook.use_file_layout({Q4_0: 8})
+        assert hook.map_weights([file], [Q4_0])
     context = binding.Context(model, cells=256, slots=1, batch=64, threads=2, hook=hook)
     assert context.decode([(0, 0, range(3, 3 + tokens), 1)])
     result = context.logits(tokens - 1).copy()

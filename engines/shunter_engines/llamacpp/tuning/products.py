@@ -1,0 +1,49 @@
+"""Times the ways to multiply with one type of weights, and finds the best for each step size."""
+
+import numpy as np
+
+from shunter_engines.llamacpp import binding
+from shunter_engines.llamacpp.tuning.timing import Times, Way, fastest_runs
+from shunter_engines.llamacpp.weights.quantizations import TYPE_NUMBERS
+
+_COLUMNS = 2048
+_ROWS = {1: 4096, 4: 1024, 16: 1024, 32: 512, 64: 512}  # so that each step size takes a while
+_MIN_GAIN = 1.05
+
+
+def time_products(kind: int, kernels: binding.Kernels | None) -> Times:
+    """Time a row in the file's layout and in llama.cpp's repacked one, and with our kernel."""
+    with binding.Graph() as graph:
+        inputs = {n: graph.tensor(TYPE_NUMBERS["F32"], _COLUMNS, n) for n in _ROWS}
+        products = {n: _each_way(graph, kind, _ROWS[n], inputs[n]) for n in _ROWS}
+        graph.allocate()
+        if hook := kernels and binding.GraphHook(kernels):
+            hook.use_matmul_kernel(1, {kind: 1})
+        for tokens, ways in products.items():
+            graph.write(inputs[tokens], np.ones(tokens * _COLUMNS, np.float32))
+            if not (hook and hook.visit(ways["kernel"])):
+                del ways["kernel"]
+        # A model's weights never stay in the CPU's caches from one step to the next.
+        times = fastest_runs(graph, products, kernels.evict_matrix if kernels else None)
+    return {n: {way: each / _ROWS[n] for way, each in ways.items()} for n, ways in times.items()}
+
+
+def wins_from(times: Times, way: Way, rivals: tuple[Way, ...]) -> int | None:
+    """Return the smallest step size at which, as at all larger ones, `way` beats its rivals."""
+    best = None
+    for tokens, seconds in sorted(times.items(), reverse=True):
+        others = [seconds[rival] for rival in rivals if rival in seconds]
+        if way not in seconds or not others or min(others) < _MIN_GAIN * seconds[way]:
+            break
+        best = tokens
+    return best
+
+
+def _each_way(
+    graph: binding.Graph, kind: int, rows: int, inputs: binding.Tensor
+) -> dict[Way, binding.Tensor]:
+    matrix = graph.tensor(kind, _COLUMNS, rows)
+    matrices: dict[Way, binding.Tensor] = {"kernel": matrix, "file": matrix}
+    if repacked := graph.repacked(kind, _COLUMNS, rows):
+        matrices["repacked"] = repacked
+    return {way: graph.apply("mul_mat", each, inputs) for way, each in matrices.items()}
