@@ -5,51 +5,39 @@ import asyncio
 import json
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
 import psutil
 
-from benchmarks.depth.rows import ROWS, Settings, measure
+from benchmarks.depth.bandwidth import bytes_per_token, read_bandwidth
+from benchmarks.depth.entrants import DEFAULT_PEER, Entrant, entrants
+from benchmarks.depth.rows import ROWS, Rows, Settings
 from benchmarks.speed import servers
-from benchmarks.speed.servers import Server
-from benchmarks.speed.workloads import NGRAM_FLAGS, Client
+from benchmarks.speed.workloads import Client
 from shunter_engines.common.cpu import usable_cores
-
-_TUNED = {
-    "--no-repack --flash-attn on --parallel 1": ("read",),
-    "--flash-attn off --parallel 4 --kv-unified": ("one", "four", "cached"),
-    f"--flash-attn off --parallel 1 {NGRAM_FLAGS}": ("code",),
-    "--threads 1": ("busy",),
-}
-"""Flags of llama-server, and the rows that each set suits."""
-_DEFAULT_PEER = "llama-server"
-
-
-class Entrant(NamedTuple):
-    """Pairs a server with the rows that it runs."""
-
-    server: Server
-    rows: Collection[str] = tuple(ROWS)
-    has_choices: bool = True
 
 
 def main() -> None:
     args = _parser().parse_args()
     instructions = " ".join(sorted(servers.shared_instructions(args.llama_server)))
     settings, rates, memory = Settings(args.depth, args.repeats, args.seed), {}, {}
+    bandwidth = read_bandwidth(args.threads)
     with tempfile.TemporaryDirectory() as store:
-        for server, own_rows, has_choices in _entrants(args, Path(store)):
-            if not (rows := [row for row in own_rows if row in args.rows]):
+        for entrant in entrants(args, Path(store)):
+            if not (rows := [row for row in entrant.rows if row in args.rows]):
                 continue
-            with tempfile.TemporaryDirectory() as home, server.running(Path(home)) as started:
-                run = _run(Entrant(server, rows, has_choices), *started, settings)
-                rates[server.name], memory[server.name] = asyncio.run(run)
-            print(server.name, rates[server.name], file=sys.stderr, flush=True)
+            name = entrant.server.name
+            with tempfile.TemporaryDirectory() as home, entrant.server.running(Path(home)) as at:
+                run = _run(entrant._replace(rows=rows), *at, settings)
+                rates[name], memory[name] = asyncio.run(run)
+            print(name, rates[name], f"{memory[name] >> 20} MiB", file=sys.stderr, flush=True)
     print(f"{args.model.name}, {args.threads} threads, {instructions}")
     print(_rates_table(rates, memory), _ratios_table(rates), sep="\n\n")
+    if one := rates["Shunter"].get("one"):
+        size = bytes_per_token(args.model, args.depth)
+        print(f"\nA token reads {size / 1e9:.2f} GB, and memory gives {bandwidth / 1e9:.1f} GB/s.")
+        print(f"Shunter's one reply reaches {one * size / bandwidth:.0%} of that limit.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,19 +57,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _entrants(args: argparse.Namespace, store: Path) -> Iterator[Entrant]:
-    common, context = (args.model, args.threads), 2048 * -(-args.depth // 1000)
-    yield Entrant(servers.shunter(*common, args.options, on_gpu=False, context=context))
-    for flags, rows in {"": tuple(ROWS), **({} if args.untuned else _TUNED)}.items():
-        name = f"{_DEFAULT_PEER} {flags}".strip()
-        yield Entrant(servers.llama_server(name, args.llama_server, *common, flags, context), rows)
-    if args.ollama:
-        yield Entrant(servers.Ollama(args.ollama, *common, store, context), has_choices=False)
-    if args.ik_server:
-        fork = servers.llama_server("ik_llama.cpp", args.ik_server, *common, "--jinja", context)
-        yield Entrant(fork, has_choices=False)
-
-
 async def _run(
     entrant: Entrant, url: str, process: psutil.Process, settings: Settings
 ) -> tuple[dict[str, float], int]:
@@ -91,8 +66,8 @@ async def _run(
     async with httpx.AsyncClient(base_url=url, timeout=3600, trust_env=False, limits=fresh) as http:
         client = Client(http, entrant.server.schema_field)
         await client.chat([{"role": "user", "content": "Hi"}], 4)  # this loads the weights
-        rows = measure(client, entrant.rows, settings, has_choices=entrant.has_choices)
-        measuring = asyncio.create_task(rows)
+        rows = Rows(client, settings, has_choices=entrant.has_choices)
+        measuring = asyncio.create_task(rows.measure(entrant.rows, entrant.saved))
         while not measuring.done():
             await asyncio.wait([measuring], timeout=0.5)
             peak = max(peak, servers.private_memory(process))
@@ -112,7 +87,7 @@ def _ratios_table(rates: dict[str, dict[str, float]]) -> str:
     lines = [("Workload", "Against default llama-server", "Against the fastest peer", "Which is")]
     for row in filter(ours.__contains__, ROWS):
         best, name = max((own.get(row, 0), name) for name, own in peers)
-        default = rates[_DEFAULT_PEER][row]
+        default = rates[DEFAULT_PEER][row]
         lines.append((ROWS[row], f"{ours[row] / default:.2f}×", f"{ours[row] / best:.2f}×", name))
     return _table(lines)
 

@@ -5,13 +5,15 @@ import contextlib
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.speed import texts
-from benchmarks.speed.workloads import Client, ask
+from benchmarks.speed.workloads import Client, Message, ask
 
 ROWS = {
     "read": "Reading the prompt",
@@ -21,11 +23,12 @@ ROWS = {
     "code": "Reprinting code from the prompt",
     "busy": "One reply on a short prompt, beside a busy process",
 }
-_TOKENS_PER_RULE = 21.5  # for SmolLM3
+_TOKENS_PER_RULE = 20.5  # for SmolLM3
 _CODE_TOKENS = 700
-_REPLY = 32  # tokens
-_QUESTION = "Explain in detail, and at length, how we handle damaged goods."
-_SAMPLED = {"temperature": 0.8}
+_REPLY, _CODE_REPLY = 32, 64  # tokens
+_EDIT = (
+    "Take the program that begins `{start}`. {change}. Reply with the whole code and nothing else."
+)
 
 
 @dataclass(frozen=True)
@@ -37,56 +40,92 @@ class Settings:
     seed: int
 
 
-async def measure(
-    client: Client, rows: Collection[str], settings: Settings, *, has_choices: bool
-) -> dict[str, float]:
-    """Return each row's tokens a second. `has_choices` says that the server takes `n`."""
-    system = _long_prompt(Random(settings.seed), settings.depth)
+class SavedReading(NamedTuple):
+    """Lets one program, started with other flags, restore the prompt that it has read before."""
 
-    async def short(rng: Random) -> None:
-        await client.chat(ask("/no_think", texts.writing_task(rng)), _REPLY, **_SAMPLED)
+    file: Path
+    slots: int = 1
 
-    async def one(rng: Random) -> None:
-        await client.chat(ask(system, _QUESTION), _REPLY, seed=rng.randrange(2**31), **_SAMPLED)
+    async def run(self, client: Client, action: str) -> None:
+        for slot in range(self.slots):
+            url, body = f"/slots/{slot}?action={action}", {"filename": self.file.name}
+            (await client.http.post(url, json=body)).raise_for_status()
 
-    async def four(rng: Random) -> None:
-        if has_choices:  # or each of llama-server's slots would read the prompt again
-            await client.chat(ask(system, _QUESTION), _REPLY, n=4, **_SAMPLED)
-        else:
-            await asyncio.gather(*(one(rng) for _ in range(4)))
 
-    async def code(rng: Random) -> None:
-        change, program = rng.choice(texts.PROGRAMS)
-        task = f"Take the program that begins `{program.partition(chr(10))[0]}`. {change}."
-        await client.chat(ask(system, f"{task} Reply with the whole code and nothing else."), 96)
+class Rows:
+    """Sends each row's requests. `has_choices` says that the server takes `n`."""
 
-    async def rate(request: Callable[[Random], Awaitable[None]]) -> float:
-        rates, rng = [], Random(settings.seed)
-        for _ in range(settings.repeats):
+    def __init__(self, client: Client, settings: Settings, *, has_choices: bool) -> None:
+        self._client, self._settings, self._has_choices = client, settings, has_choices
+        self._system = _long_prompt(Random(settings.seed), settings.depth)
+
+    async def measure(self, rows: Collection[str], saved: SavedReading | None) -> dict[str, float]:
+        """Return each row's tokens a second."""
+        results = {}
+        if "busy" in rows:
+            tasks = [ask("/no_think", task) for task in self._draw("busy", texts.writing_task)]
+            with _busy_process():
+                results["busy"] = await self._rate(tasks)
+        if saved and saved.file.exists() and "read" not in rows:
+            await saved.run(self._client, "restore")
+        elif set(rows) - {"busy"}:
+            results["read"] = await self._read()
+            if saved and saved.slots == 1:
+                await saved.run(self._client, "save")
+        if "one" in rows:
+            results["one"] = await self._rate(self._questions("one"))
+        if "four" in rows:
+            results["four"] = await self._rate(self._questions("four"), _REPLY // 2, replies=4)
+        if "code" in rows:
+            results["code"] = await self._rate(self._edits(), _CODE_REPLY, temperature=0)
+        if "cached" in rows:
+            for number in range(3):
+                rules = texts.handbook(Random(f"other {number}"), _rules(self._settings.depth // 4))
+                await self._client.chat(ask(f"Desk {number}. {rules} /no_think", "Hello."), 1)
+            results["cached"] = await self._rate(self._questions("cached"))
+        return results
+
+    async def _read(self) -> float:
+        began = time.perf_counter()
+        await self._client.chat(ask(self._system, "Hello."), 1)
+        print(f"The prompt has {self._client.prompt_tokens:,} tokens.", file=sys.stderr)
+        return self._client.prompt_tokens / (time.perf_counter() - began)
+
+    async def _rate(
+        self,
+        prompts: list[list[Message]],
+        limit: int = _REPLY,
+        *,
+        replies: int = 1,
+        temperature: float = 0.8,
+    ) -> float:
+        """Time only the replies: each prompt's end is read beforehand."""
+        client, rates = self._client, []
+        # With `n`, llama-server's slots share the prompt. Otherwise each would read it again.
+        requests, n = (1, replies) if self._has_choices else (replies, 1)
+        for prompt in prompts:
+            await asyncio.gather(*(client.chat(prompt, 1) for _ in range(requests)))
             before, began = client.tokens, time.perf_counter()
-            await request(rng)
+            await asyncio.gather(
+                *(client.chat(prompt, limit, n=n, temperature=temperature) for _ in range(requests))
+            )
             rates.append((client.tokens - before) / (time.perf_counter() - began))
         return median(rates)
 
-    results = {}
-    if "busy" in rows:
-        with _busy_process():
-            results["busy"] = await rate(short)
-    if set(rows) - {"busy"}:
-        began = time.perf_counter()
-        await client.chat(ask(system, _QUESTION), 1)
-        results["read"] = client.prompt_tokens / (time.perf_counter() - began)
-        print(f"The prompt has {client.prompt_tokens:,} tokens.", file=sys.stderr)
-    for name, request in (("one", one), ("four", four), ("code", code)):
-        if name in rows:
-            results[name] = await rate(request)
-    if "cached" in rows:
-        for number in range(3):
-            rules = texts.handbook(Random(f"other {number}"), _rules(settings.depth // 4))
-            await client.chat(ask(f"Desk {number}. {rules} /no_think", _QUESTION), 1)
-        await client.chat(ask(system, _QUESTION), 1)  # a server may have to bring it back first
-        results["cached"] = await rate(one)
-    return results
+    def _draw(self, row: str, text: Callable[[Random], str]) -> list[str]:
+        """Each request is new, so that no server can draft from an earlier reply to it."""
+        rng = Random(f"{row} {self._settings.seed}")
+        return [text(rng) for _ in range(self._settings.repeats)]
+
+    def _questions(self, row: str) -> list[list[Message]]:
+        return [ask(self._system, question) for question in self._draw(row, texts.question)]
+
+    def _edits(self) -> list[list[Message]]:
+        count = min(self._settings.repeats, len(texts.PROGRAMS))
+        return [
+            ask(self._system, _EDIT.format(start=program.partition("\n")[0], change=change))
+            for change, program in Random(self._settings.seed).sample(texts.PROGRAMS, count)
+        ]
 
 
 def _long_prompt(rng: Random, depth: int) -> str:

@@ -24,12 +24,12 @@ class Client:
         self.prompt_tokens = 0
         """Of the last request."""
         self.schema_field = schema_field
-        self._http = http
+        self.http = http
 
     async def chat(self, messages: Sequence[Message], limit: int, **fields: Any) -> str:
         body = {"model": "model", "messages": messages, "max_tokens": limit, "temperature": 0}
         body |= _NO_PENALTY | fields | {"stream": True, "stream_options": {"include_usage": True}}
-        async with self._http.stream("POST", "/v1/chat/completions", json=body) as response:
+        async with self.http.stream("POST", "/v1/chat/completions", json=body) as response:
             response.raise_for_status()
             lines = [line async for line in response.aiter_lines() if line.startswith("data: {")]
         chunks = [json.loads(line.removeprefix("data: ")) for line in lines]

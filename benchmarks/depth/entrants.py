@@ -1,0 +1,61 @@
+"""Lists the servers that the depth benchmark runs, and the flags that suit each row."""
+
+import argparse
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.depth.rows import ROWS, SavedReading
+from benchmarks.speed import servers
+from benchmarks.speed.servers import Server
+from benchmarks.speed.workloads import NGRAM_FLAGS
+
+DEFAULT_PEER = "llama-server"
+_PLAIN = "--flash-attn off --parallel 1"
+_TUNED = {
+    "--no-repack --flash-attn on --parallel 1": ("read",),
+    f"--no-repack {_PLAIN} {NGRAM_FLAGS}": ("read", "code"),
+    f"{_PLAIN} {NGRAM_FLAGS}": ("code",),
+    _PLAIN: ("one", "cached"),
+    "--flash-attn off --parallel 4 --kv-unified": ("four",),
+    "--threads 1": ("busy",),
+}
+_IK_NGRAM = "--spec-type ngram-simple:ngram_size_n=3,ngram_size_m=15,n_max=15"
+_IK = {
+    "": ("read", "one"),
+    "--run-time-repack": ("one", "cached", "four"),
+    "--run-time-repack --parallel 4": ("four",),
+    f"--run-time-repack {_IK_NGRAM}": ("code",),
+    "--run-time-repack --threads 1": ("busy",),
+}
+
+
+class Entrant(NamedTuple):
+    """Pairs a server with the rows that it runs."""
+
+    server: Server
+    rows: Collection[str] = tuple(ROWS)
+    has_choices: bool = True
+    saved: SavedReading | None = None
+
+
+def entrants(args: argparse.Namespace, store: Path) -> Iterator[Entrant]:
+    common, context = (args.model, args.threads), 2048 * -(-args.depth // 1000)
+    saving = f"--slot-save-path {store}/"
+    yield Entrant(servers.shunter(*common, args.options, on_gpu=False, context=context))
+    for flags, rows in {"": tuple(ROWS), **({} if args.untuned else _TUNED)}.items():
+        name = f"{DEFAULT_PEER} {flags}".strip()
+        # Without flash attention the cache has another layout.
+        saved = SavedReading(store / "plain") if "--flash-attn off" in flags else None
+        flags += f" {saving}" if saved else ""
+        server = servers.llama_server(name, args.llama_server, *common, flags, context)
+        yield Entrant(server, rows, saved=saved)
+    for flags, rows in _IK.items() if args.ik_server else ():
+        slots = 4 if "--parallel 4" in flags else 1  # its slots divide the context, and share none
+        name, size = f"ik_llama.cpp {flags}".strip(), max(context, slots * (args.depth + 1024))
+        flags += f" --jinja {saving}"
+        server = servers.llama_server(name, args.ik_server, *common, flags, size)
+        yield Entrant(server, rows, has_choices=False, saved=SavedReading(store / "ik", slots))
+    if args.ollama:
+        rows = tuple(row for row in ROWS if row != "cached")  # it caches only one conversation
+        yield Entrant(servers.Ollama(args.ollama, *common, store, context), rows, has_choices=False)
