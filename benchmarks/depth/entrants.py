@@ -15,7 +15,7 @@ _PLAIN = "--flash-attn off --parallel 1"
 _TUNED = {
     "--no-repack --flash-attn on --parallel 1": ("read",),
     f"--no-repack {_PLAIN} {NGRAM_FLAGS}": ("read", "code"),
-    f"{_PLAIN} {NGRAM_FLAGS}": ("code",),
+    f"{_PLAIN} {NGRAM_FLAGS}": ("one", "code"),
     _PLAIN: ("one", "cached"),
     "--flash-attn off --parallel 4 --kv-unified": ("four",),
     "--threads 1": ("busy",),
@@ -25,7 +25,7 @@ _IK = {
     "": ("read", "one"),
     "--run-time-repack": ("one", "cached", "four"),
     "--run-time-repack --parallel 4": ("four",),
-    f"--run-time-repack {_IK_NGRAM}": ("code",),
+    f"--run-time-repack {_IK_NGRAM}": ("one", "code"),
     "--run-time-repack --threads 1": ("busy",),
 }
 

@@ -37,7 +37,9 @@ class Client:
             raise RuntimeError(error)
         pieces = [c["delta"].get("content") or "" for chunk in chunks for c in chunk["choices"]]
         usage = chunks[-1].get("usage")  # llama-cpp-python streams none
-        self.tokens += usage["completion_tokens"] if usage else sum(map(bool, pieces))
+        counts = [chunk["usage"]["completion_tokens"] for chunk in chunks if chunk.get("usage")]
+        # llama-server gives each choice a usage of its own.
+        self.tokens += sum(counts[-fields.get("n", 1) :]) if usage else sum(map(bool, pieces))
         self.prompt_tokens = usage["prompt_tokens"] if usage else 0
         return "".join(pieces)
 
