@@ -232,7 +232,7 @@ class StepLoop:
         drafts = drafter.propose(batch, room) if drafter else {}
         began = time.perf_counter()
         self._scheduler.add_drafts(batch, drafts)
-        with self._interrupter.running(min(job.priority for job in batch)):
+        with self._interrupter.running(max(job.priority for job in batch)):
             has_room = self._components.context.decode(list(batch.values()))
         if not has_room:
             # A sliding window has a small KV cache of its own, which the scheduler does not count.

@@ -15,13 +15,16 @@ class LowerShare:
 
     def __init__(self, token_cost: float) -> None:
         """`token_cost` is what a token adds to a step, as a share of a step of one token."""
-        self._tokens_per_step = _MAX_SLOWDOWN / token_cost
+        self._token_cost = token_cost
         self._steps_missed = 0
 
     def allows(self, counts: Mapping[S, int], highest: int) -> bool:
         """Whether the lower priorities have waited long enough for their tokens in this step."""
         tokens = sum(count for sequence, count in counts.items() if sequence.priority < highest)
-        return tokens <= (self._steps_missed + 1) * self._tokens_per_step
+        cost = tokens * self._token_cost
+        if tokens == sum(counts.values()):  # a step of their own, as with another adapter
+            cost += 1 - self._token_cost
+        return cost <= (self._steps_missed + 1) * _MAX_SLOWDOWN
 
     def count_step(self, *, missed: bool) -> None:
         self._steps_missed = self._steps_missed + 1 if missed else 0
