@@ -68,7 +68,7 @@ class Loader:
             gpu_layers=plan.gpu_layers,
             cpu_experts=plan.cpu_experts,
             mtp_head=plan.has_head,
-            repack=self._choices.repack,
+            repack=self._choices.layouts.repack,
         )
         for name, path in companions.adapters(spec).items():
             self.model.load_adapter(name, path)
@@ -79,17 +79,22 @@ class Loader:
             )
         self.tokenizer = GgufTokenizer(self.model, info.chat_template, images=bool(self.projector))
         min_ubatch = self.projector.min_ubatch if self.projector else 0
-        draft = self._load_draft(len(needs.draft.layers)) if needs.draft else None
+        draft, draft_choices = None, self._choices
+        if needs.draft:
+            draft, draft_choices = self._load_draft(len(needs.draft.layers))
         assistant = draft if needs.draft and needs.draft.is_assistant else None
         make_context: Callable[..., binding.Context] = binding.Context
         if plan.has_head or assistant:
             batch = head_sizes(plan.sizes, assistant=bool(assistant)).batch
-            make_context = partial(binding.MtpContext, assistant=assistant, head_batch=batch)
+            hook = (draft_choices if assistant else self._choices).create_hook(self._threads)
+            make_context = partial(
+                binding.MtpContext, assistant=assistant, head_batch=batch, head_hook=hook
+            )
         self._kv_cache = self._create_kv_cache(
             self.model, self._choices, make_context, min_ubatch, self._options.rope
         )
         try:
-            self._draft = self._draft_source(draft)
+            self._draft = self._draft_source(draft, draft_choices)
         except EngineFailure:
             self._kv_cache[0].close()  # all else is freed with this object
             raise
@@ -143,6 +148,8 @@ class Loader:
     def _plain_attention_fits(self) -> bool:
         """Without flash attention, a step holds all its scores at once, beyond the plan."""
         shape, plan = self._needs.shape, self._plan
+        if self._needs.draft or plan.has_head:  # these would need more as well
+            return False
         flash, plain = (
             Estimate(shape, plan.sizes, replace(self._options, flash_attention=each))
             for each in (True, False)
@@ -177,7 +184,7 @@ class Loader:
         )
         return context, PrefixCache(context, slots=slots, cells=cells, trimmable=trimmable)
 
-    def _draft_source(self, draft: binding.Model | None) -> DraftSource | None:
+    def _draft_source(self, draft: binding.Model | None, choices: Choices) -> DraftSource | None:
         name, context = self._info.files[0].name, self._kv_cache[0]
         if isinstance(context, binding.MtpContext):
             _log.info("%s: drafts come from its MTP head", name)
@@ -186,15 +193,15 @@ class Loader:
             if self._needs.with_head:
                 _log.info("%s: its MTP head is left out", name)
             return None
-        kv_cache = self._create_kv_cache(draft, self._draft_choices)
+        kv_cache = self._create_kv_cache(draft, choices)
         return DraftModel(*kv_cache, min(draft.vocab_size, self.model.vocab_size))
 
-    def _load_draft(self, layers: int) -> binding.Model:
+    def _load_draft(self, layers: int) -> tuple[binding.Model, Choices]:
         files, gpu = companions.draft_files(self._spec), self._plan.last_gpu
         assert files
-        self._draft_choices = Choices(files, self._options, self._plan.placement)
+        choices = Choices(files, self._options, self._plan.placement)
         draft = binding.Model(
-            files[0], gpu_layers={gpu: layers} if gpu else None, repack=self._draft_choices.repack
+            files[0], gpu_layers={gpu: layers} if gpu else None, repack=choices.layouts.repack
         )
         name = f"`draft_model`: {self._options.draft_model}"
         if draft.is_recurrent:
@@ -204,4 +211,4 @@ class Loader:
         same = sum(draft.piece(n, special=True) == self.tokenizer.spelling(n) for n in ids)
         if same < 0.99 * max(draft.vocab_size, self.model.vocab_size):
             raise EngineFailure(f"{name} has another vocabulary. Use a model of the same family.")
-        return draft
+        return draft, choices

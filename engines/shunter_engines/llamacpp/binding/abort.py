@@ -2,17 +2,11 @@
 
 import ctypes
 import weakref
-from ctypes import c_bool, c_size_t, c_void_p
+from ctypes import c_bool, c_void_p
 
+from shunter_engines.llamacpp.binding.graph import free_ggml_context, new_ggml_context
 from shunter_engines.llamacpp.binding.library import api, ggml, ggml_function
 
-
-class _InitParams(ctypes.Structure):
-    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
-
-
-_init = ggml_function("ggml_init", c_void_p, _InitParams)
-_free = ggml_function("ggml_free", None, c_void_p)
 _set_no_alloc = ggml_function("ggml_set_no_alloc", None, c_void_p, c_bool)
 
 
@@ -28,8 +22,9 @@ class AbortFlag:
     """
 
     def __init__(self) -> None:
-        self._holder = _init(_InitParams())
-        weakref.finalize(self, _free, self._holder).atexit = False  # a thread may still be decoding
+        self._holder = new_ggml_context(0)
+        self.set(False)
+        weakref.finalize(self, free_ggml_context, self._holder).atexit = False  # it may be in use
 
     def install(self, params: "api.llama_context_params") -> None:
         params.abort_callback = ctypes.cast(ggml.ggml_get_no_alloc, api.ggml_abort_callback)

@@ -24,7 +24,7 @@ def _backend(name: str, result: Any, *arguments: Any) -> Any:
 
 
 _init = ggml_function("ggml_init", c_void_p, _InitParams)
-_free = ggml_function("ggml_free", None, c_void_p)
+free_ggml_context = ggml_function("ggml_free", None, c_void_p)
 _new_tensor = ggml_function("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, c_void_p)
 _new_graph = ggml_function("ggml_new_graph", c_void_p, c_void_p)
 _build = ggml_function("ggml_build_forward_expand", None, c_void_p, c_void_p)
@@ -41,6 +41,11 @@ _release = _backend("buffer_free", None, c_void_p)
 _set = _backend("tensor_set", None, c_void_p, c_void_p, c_size_t, c_size_t)
 _get = _backend("tensor_get", None, c_void_p, c_void_p, c_size_t, c_size_t)
 _compute = _backend("graph_compute", c_int, c_void_p, c_void_p)
+
+
+def new_ggml_context(size: int) -> int:
+    """Make room for the descriptions of tensors and graphs, but not for their data."""
+    return int(_init(_InitParams(size, None, True)))
 
 
 def _cpu_function(name: str, result: Any, *arguments: Any) -> Any:
@@ -98,20 +103,20 @@ class Graph(ExitStack):
 
     def compute(self, result: Tensor, threads: int = 1) -> float:
         """Returns the caller's CPU seconds. With one thread, all the work is done on that one."""
-        context = _init(_InitParams(_METADATA_BYTES, None, True))
+        context = new_ggml_context(_METADATA_BYTES)
         _build(graph := _new_graph(context), result)
         _cpu_function("set_n_threads", None, c_void_p, c_int)(self._backend, threads)
         began = time.thread_time()
         status = _compute(self._backend, graph)
         seconds = time.thread_time() - began
-        _free(context)
+        free_ggml_context(context)
         if status:
             raise failure("compute a graph")
         return seconds
 
     def _new_context(self) -> int:
-        context: int = _init(_InitParams(_METADATA_BYTES, None, True))
-        self.callback(_free, context)
+        context = new_ggml_context(_METADATA_BYTES)
+        self.callback(free_ggml_context, context)
         return context
 
     def _tensor(self, context: int, kind: int, shape: tuple[int, ...]) -> Tensor:

@@ -55,6 +55,7 @@ class MtpContext(Context):
         *,
         assistant: Model | None,
         head_batch: int,
+        head_hook: GraphHook | None = None,
         extra_outputs: int = 0,
         min_ubatch: int = 0,
         hook: GraphHook | None = None,
@@ -66,7 +67,7 @@ class MtpContext(Context):
         )
         shared["batch"] = head_batch
         try:
-            self._head = _Head(assistant or model, head_of=self, **shared)
+            self._head = _Head(assistant or model, head_of=self, hook=head_hook, **shared)
         except BaseException:
             super().close()
             raise

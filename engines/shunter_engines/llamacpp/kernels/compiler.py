@@ -53,6 +53,8 @@ def _instruction_flags() -> list[str]:
     offered = probe.cpu_flags()
     if not set(AVX2) <= set(offered):
         raise EngineFailure("they need AVX2 on Linux, or a 64-bit ARM processor")
+    if "avx512_vnni" in offered:  # older compilers do not know the flag that is then of no use
+        offered = [name for name in offered if name != "avx_vnni"]
     return [f"-m{name.replace('_', '')}" for name in (*AVX2, *_OPTIONAL) if name in offered]
 
 

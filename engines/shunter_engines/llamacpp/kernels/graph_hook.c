@@ -33,7 +33,6 @@ static int compare_names(const void *name, const void *weight) {
 
 // Counts the tokens that a matrix, or an average expert, is multiplied with.
 static int64_t tokens_per_matrix(const struct ggml_tensor *node) {
-    if (node->op == GGML_OP_MUL_MAT) return node->ne[1];
     return node->ne[1] * node->ne[2] / node->src[0]->ne[2];
 }
 

@@ -39,6 +39,13 @@ struct matmul {
     struct workspace workspaces[];
 };
 
+// Recurrent layers keep each sequence's tokens in a slice of their own.
+static int count_tokens(const struct ggml_tensor *t) { return t->ne[1] * t->ne[2]; }
+
+static float *token_row(const struct ggml_tensor *t, int token) {
+    return (float *)((char *)t->data + token % t->ne[1] * t->nb[1] + token / t->ne[1] * t->nb[2]);
+}
+
 static void round_input(struct input *input, const float *source, enum ggml_type type) {
     vec values[BLOCK / LANES], largest = splat(0);
     memcpy(values, source, sizeof values);
@@ -117,7 +124,7 @@ static void compute_panel(const struct matmul *self, struct workspace *work,
                           struct ggml_tensor *node, int panel, struct prefetcher ahead) {
     const struct ggml_tensor *matrix = node->src[0];
     size_t stride = matrix->nb[1], block_size = matrix->nb[0];
-    int tokens = node->ne[1];
+    int tokens = count_tokens(node);
     memset(work->results, 0, tokens * sizeof *work->results);
     for (int b = 0; b < matrix->ne[0] / BLOCK; b++) {
         ahead.limit += ROWS * block_size / STREAMS;
@@ -133,21 +140,19 @@ static void compute_panel(const struct matmul *self, struct workspace *work,
         else multiply_block(tokens, false, work, inputs, &ahead);
     }
     for (int t = 0; t < tokens; t++)
-        memcpy((float *)((char *)node->data + t * node->nb[1]) + panel * ROWS, work->results[t],
-               sizeof *work->results);
+        memcpy(token_row(node, t) + panel * ROWS, work->results[t], sizeof *work->results);
 }
 
 // Each of ggml's threads calls this.
 static void compute(struct ggml_tensor *node, int thread, int threads, void *data) {
     struct matmul *self = data;
     const struct ggml_tensor *matrix = node->src[0], *source = node->src[1];
-    int tokens = node->ne[1], panels = node->ne[0] / ROWS;
+    int tokens = count_tokens(node), panels = node->ne[0] / ROWS;
     if (threads > self->threads) threads = self->threads;
     if (thread >= threads) return;
     for (int t; (t = self->next_token++) < tokens; self->rounded++)
         for (int b = 0; b < source->ne[0] / BLOCK; b++)
-            round_input(&self->inputs[b * tokens + t],
-                        (float *)((char *)source->data + t * source->nb[1]) + b * BLOCK, matrix->type);
+            round_input(&self->inputs[b * tokens + t], token_row(source, t) + b * BLOCK, matrix->type);
     if (thread < panels) {
         struct prefetcher ahead = prefetcher(matrix, thread);
         for (ahead.limit += ahead.gap; ahead.next < ahead.limit;) prefetch(&ahead);
@@ -166,9 +171,9 @@ bool matmul_take_over(struct matmul *self, struct ggml_tensor *node) {
     const struct ggml_tensor *matrix = node->src[0], *source = node->src[1];
     if (matrix->type < GGML_TYPE_Q4_K || matrix->type > GGML_TYPE_Q6_K || matrix->ne[1] % ROWS ||
         source->type != GGML_TYPE_F32 || source->nb[0] != sizeof(float) ||
-        node->ne[1] > MAX_TOKENS || node->ne[2] * node->ne[3] != 1)
+        matrix->ne[2] * node->ne[3] != 1 || count_tokens(node) > MAX_TOKENS)
         return false;
-    size_t needed = matrix->ne[0] / BLOCK * node->ne[1];
+    size_t needed = matrix->ne[0] / BLOCK * count_tokens(node);
     if (needed > self->capacity) {
         struct input *larger = realloc(self->inputs, needed * sizeof *larger);
         if (!larger) return false;

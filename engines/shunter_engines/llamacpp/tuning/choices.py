@@ -4,7 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -14,6 +14,7 @@ from shunter_engines.llamacpp import binding
 from shunter_engines.llamacpp.kernels.compiler import compiled_library
 from shunter_engines.llamacpp.options import Options
 from shunter_engines.llamacpp.tuning import attention, products
+from shunter_engines.llamacpp.tuning.layouts import choose_layouts
 from shunter_engines.llamacpp.tuning.saved import remembered
 from shunter_engines.llamacpp.tuning.steps import choose_steps, uses_cpu
 from shunter_engines.llamacpp.tuning.timing import Times, Way
@@ -24,7 +25,7 @@ _log = logging.getLogger("shunter.llamacpp")
 
 # Q8_K is a type for inputs, which ggml cannot multiply with.
 _QUANTIZED = {n for n, (values, _) in BLOCK_SIZES.items() if values > 1} - {TYPE_NUMBERS["Q8_K"]}
-_KERNEL_ROWS = 64  # the matrix kernel takes multiples of this
+_PANEL_ROWS = 64  # every build of `matmul.c` takes matrices whose rows are a multiple of this
 _ATTENTION = {
     "kernel": "Shunter's kernel",
     "flash": "llama.cpp's flash attention",
@@ -46,18 +47,16 @@ class Choices:
         """`may_be_plain` says that there is memory for attention that is not flash attention."""
         self._files, self._options, self._header = files, options, read_header(files)
         self._only_cpu = not placement.gpu_layers
-        self._kernels: binding.Kernels | None = None
-        self._kernel_from: dict[int, int] = {}
-        self._file_from: dict[int, int] = {}
-        self._in_both_layouts: list[int] = []
-        self.attention: Way = "flash"
-        self.repack = True
-        """Whether llama.cpp should make its repacked copy of the weights."""
-        self.steps = choose_steps(placement, None)
+        self._shapes = defaultdict[int, list[tuple[int, ...]]](list)  # of the quantized tensors
+        for _, name, shape in self._header.tensors if uses_cpu(placement) else ():
+            if (kind := TYPE_NUMBERS.get(name, -1)) in _QUANTIZED:
+                self._shapes[kind].append(shape)
+        self._kernels = _load_kernels(options) if uses_cpu(placement) else None
+        self.attention = self._choose_attention(may_be_plain) if uses_cpu(placement) else "flash"
+        times = {kind: self._product_times(kind) for kind in sorted(self._shapes)}
+        self.layouts = choose_layouts(times, self._covered(), may_hold_both=self._may_hold_both())
+        self.steps = choose_steps(placement, self._main_times(times))
         if uses_cpu(placement):
-            self._kernels = _load_kernels(options)
-            self.attention = self._choose_attention(may_be_plain)
-            self.steps = choose_steps(placement, self._choose_products())
             _log.info("%s: on the CPU, %s", files[0].name, "; ".join(self._described()))
 
     def create_hook(self, threads: int) -> binding.GraphHook | None:
@@ -67,10 +66,10 @@ class Choices:
         hook = binding.GraphHook(self._kernels)
         if self.attention == "kernel":
             hook.use_attention_kernel(threads)
-        hook.use_matmul_kernel(threads, self._kernel_from)
-        hook.use_file_layout(self._file_from)
-        if self._in_both_layouts:
-            size = hook.map_weights(self._files, self._in_both_layouts)
+        hook.use_matmul_kernel(threads, self.layouts.kernel_from)
+        hook.use_file_layout(self.layouts.file_from)
+        if self.layouts.in_both:
+            size = hook.map_weights(self._files, self.layouts.in_both)
             _log.info("%s: both layouts take %d MiB of page cache", self._files[0].name, size >> 20)
         return hook
 
@@ -88,37 +87,23 @@ class Choices:
         name = "attention-{}-{}-{}-{}".format(*heads)
         return attention.best_attention(remembered(name, self._kernels, measure), allowed)
 
-    def _choose_products(self) -> Times | None:
-        """Returns the times of the main type, if the model is quantized and has no experts."""
-        shapes = defaultdict[int, list[tuple[int, ...]]](list)
-        for _, name, shape in self._header.tensors:
-            if (kind := TYPE_NUMBERS.get(name, -1)) in _QUANTIZED:
-                shapes[kind].append(shape)
-        times = {kind: self._allowed_times(kind) for kind in sorted(shapes)}
-        repacked = [kind for kind in times if "repacked" in times[kind][1]]
-        self.repack = not (self._only_cpu and repacked) or not all(
-            products.wins_from(times[kind], "kernel", ("repacked",)) == 1
-            and all(len(shape) == 2 and shape[1] % _KERNEL_ROWS == 0 for shape in shapes[kind])
-            for kind in repacked
-        )
-        for kind, own in times.items():
-            is_repacked = self.repack and kind in repacked
-            if is_repacked and not self._may_hold_both:
-                times[kind] = {n: {"repacked": ways["repacked"]} for n, ways in own.items()}
-                continue
-            if tokens := products.wins_from(own, "kernel", ("file", "repacked")):
-                self._kernel_from[kind] = tokens
-            if is_repacked and (tokens := products.wins_from(own, "file", ("repacked",))):
-                self._file_from[kind] = tokens
-            if is_repacked and kind in self._kernel_from | self._file_from:
-                self._in_both_layouts.append(kind)
-        sizes = {kind: sum(map(math.prod, own)) for kind, own in shapes.items()}
-        has_experts = any(len(shape) > 2 for own in shapes.values() for shape in own)
+    def _covered(self) -> list[int]:
+        """List the types of which the kernel can take every product."""
+        return [
+            kind
+            for kind, shapes in self._shapes.items()
+            if self._only_cpu and all(len(s) == 2 and s[1] % _PANEL_ROWS == 0 for s in shapes)
+        ]
+
+    def _main_times(self, times: dict[int, Times]) -> Times | None:
+        """Return those of the commonest type, if the model is quantized and has no experts."""
+        sizes = {kind: sum(map(math.prod, shapes)) for kind, shapes in self._shapes.items()}
+        has_experts = any(len(shape) > 2 for shapes in self._shapes.values() for shape in shapes)
         if has_experts or 2 * sum(sizes.values()) <= self._header.parameters:
             return None
         return times[max(sizes, key=sizes.__getitem__)]
 
-    def _allowed_times(self, kind: int) -> Times:
+    def _product_times(self, kind: int) -> Times:
         measure = partial(products.time_products, kind, self._kernels)
         times = remembered(f"products-{TENSOR_TYPES[kind]}", self._kernels, measure)
         # A BLAS backend takes products whose result is in main memory, and cannot run our kernel.
@@ -127,7 +112,6 @@ class Choices:
                 ways.pop("kernel", None)
         return times
 
-    @cached_property
     def _may_hold_both(self) -> bool:
         # With any GPU, llama.cpp sends the products of a large step there. With little memory, each
         # large step might have to read the disk.
@@ -137,11 +121,11 @@ class Choices:
 
     def _described(self) -> Iterator[str]:
         yield f"attention uses {_ATTENTION[self.attention]}"
-        for kind, tokens in self._kernel_from.items():
+        for kind, tokens in self.layouts.kernel_from.items():
             yield f"{TENSOR_TYPES[kind]} uses Shunter's kernel from a step of {tokens}"
-        for kind, tokens in self._file_from.items():
+        for kind, tokens in self.layouts.file_from.items():
             yield f"{TENSOR_TYPES[kind]} uses the file's layout from a step of {tokens}"
-        if not self.repack:
+        if not self.layouts.repack:
             yield "no weights are repacked"
         chunk = self._options.prefill_chunk or self.steps.prefill_chunk
         yield f"a step beside streams has {chunk} tokens"

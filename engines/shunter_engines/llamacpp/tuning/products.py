@@ -1,4 +1,4 @@
-"""Times the ways to multiply with one type of weights, and finds the best for each step size."""
+"""Times the ways to multiply with one type of weights, in steps of several sizes."""
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from shunter_engines.llamacpp.weights.quantizations import TYPE_NUMBERS
 
 _COLUMNS = 2048
 _ROWS = {1: 4096, 4: 1024, 16: 1024, 32: 512, 64: 512}  # so that each step size takes a while
-_MIN_GAIN = 1.05
 
 
 def time_products(kind: int, kernels: binding.Kernels | None) -> Times:
@@ -26,17 +25,6 @@ def time_products(kind: int, kernels: binding.Kernels | None) -> Times:
         # A model's weights never stay in the CPU's caches from one step to the next.
         times = fastest_runs(graph, products, kernels.evict_matrix if kernels else None)
     return {n: {way: each / _ROWS[n] for way, each in ways.items()} for n, ways in times.items()}
-
-
-def wins_from(times: Times, way: Way, rivals: tuple[Way, ...]) -> int | None:
-    """Return the smallest step size at which, as at all larger ones, `way` beats its rivals."""
-    best = None
-    for tokens, seconds in sorted(times.items(), reverse=True):
-        others = [seconds[rival] for rival in rivals if rival in seconds]
-        if way not in seconds or not others or min(others) < _MIN_GAIN * seconds[way]:
-            break
-        best = tokens
-    return best
 
 
 def _each_way(

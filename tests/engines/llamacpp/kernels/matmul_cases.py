@@ -39,11 +39,11 @@ def random_case(seed):
     return Case(kind, matrix, inputs.reshape(tokens, -1), int(random.choice([1, 2, 3, 8])))
 
 
-def by_ggml(case, kernels=None, from_tokens=1):
+def by_ggml(case, kernels=None, from_tokens=1, slices=1):
     """Solve it with ggml's kernels, or on its threads with ours if that takes it."""
     with binding.Graph() as graph:
         matrix = graph.tensor(case.kind, case.inputs.shape[-1], len(case.matrix))
-        inputs = graph.tensor(Type.F32, *case.inputs.shape[::-1])
+        inputs = graph.tensor(Type.F32, case.inputs.shape[1], len(case.inputs) // slices, slices)
         node = graph.apply("mul_mat", matrix, inputs)
         graph.allocate()
         graph.write(matrix, case.matrix)

@@ -24,6 +24,13 @@ def test_a_token_gets_the_same_bits_alone_on_one_thread(kernels, seed):
     assert np.array_equal(by_ggml(alone, kernels)[0], by_ggml(case, kernels)[-1])
 
 
+def test_sequences_in_slices_of_their_own_are_one_step(kernels):
+    case = random_case(0)
+    inputs = np.random.default_rng(0).standard_normal((6, case.inputs.shape[1]), np.float32)
+    case = replace(case, inputs=inputs)
+    assert_right(case, by_ggml(case, kernels, from_tokens=6, slices=3))
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_an_overflow_in_one_token_does_not_reach_the_others(kernels, poison):
     case = random_case(0)

@@ -19,6 +19,7 @@ ON_CPU = Placement(context=256, layers=2, cpu_bytes=0)
 SIZES = (1, 4, 16, 32, 64)
 KERNEL_WINS = {n: {"kernel": 7 + n, "file": 20 + 2 * n, "repacked": 9 + 3 * n} for n in SIZES}
 KERNEL_WINS_LATE = {n: ways | {"kernel": 15 + n} for n, ways in KERNEL_WINS.items()}
+FILE_WINS_LAST = KERNEL_WINS | {64: KERNEL_WINS[64] | {"file": 71}}
 NO_KERNEL = {n: {"file": 20 + n, "repacked": 8 + 2 * n} for n in SIZES}
 ATTENTION = {1: {"kernel": 1, "flash": 9, "plain": 3}, 64: {"kernel": 1, "flash": 2, "plain": 2}}
 
@@ -85,7 +86,7 @@ def test_without_a_compiler_the_best_stock_way_is_used(choose, monkeypatch, tmp_
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("HOME", str(tmp_path))
     chosen = choose()
-    assert (chosen.attention, chosen.repack, chosen.create_hook(1)) == ("plain", True, None)
+    assert (chosen.attention, chosen.layouts.repack, chosen.create_hook(1)) == ("plain", True, None)
     assert "there is no C compiler `no-such-compiler`" in caplog.text
 
 
@@ -99,6 +100,7 @@ def test_without_a_compiler_the_best_stock_way_is_used(choose, monkeypatch, tmp_
             ["no w"],
         ),
         ({"q4": KERNEL_WINS_LATE, "both_layouts": False}, ["Q6_K"], ["Q4_K", "MiB", "no weights"]),
+        ({"q4": FILE_WINS_LAST}, ["Q4_K uses the file's layout"], ["no weights"]),
         ({"q4": NO_KERNEL}, ["Q4_K uses the file's layout from a step of 16", "MiB"], ["Q6_K"]),
         ({"matmul_kernel": False}, ["Q4_K uses the file's layout"], ["kernel from", "no weights"]),
         ({"placement": replace(ON_CPU, gpu_layers=1)}, ["Q6_K"], ["Q4_K", "no weights"]),
@@ -113,7 +115,7 @@ def test_the_log_says_what_was_chosen(choose, caplog, given, said, unsaid):
 
 
 def logits(file, chosen, steps):
-    model = binding.Model(file, repack=chosen.repack)
+    model = binding.Model(file, repack=chosen.layouts.repack)
     sizes = {"cells": 256, "slots": 1, "batch": 64, "extra_outputs": 40}
     context, rows = binding.Context(model, **sizes, threads=2, hook=chosen.create_hook(2)), []
     for start in range(0, 40, steps):

@@ -3,7 +3,7 @@ import pytest
 
 from shunter_engines.llamacpp import binding
 from shunter_engines.llamacpp.kernels.compiler import compiled_library
-from shunter_engines.llamacpp.tuning import products, saved
+from shunter_engines.llamacpp.tuning import layouts, products, saved
 from shunter_engines.llamacpp.weights.quantizations import TYPE_NUMBERS
 from tests.support.tiny_gguf import tiny_gguf
 
@@ -22,7 +22,7 @@ Q4_0 = TYPE_NUMBERS["Q4_0"]
 def test_a_way_must_win_at_every_larger_size_too(gains, expected):
     sizes = zip((1, 16, 64, 128), gains, strict=True)
     times = {size: {"kernel": 1, "file": 9, "repacked": gain} for size, gain in sizes}
-    assert products.wins_from(times, "kernel", ("file", "repacked")) == expected
+    assert layouts.wins_from(times, "kernel", ("file", "repacked")) == expected
 
 
 def test_only_ways_that_exist_for_a_type_are_timed():
