@@ -135,6 +135,6 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     truncate: bool | None = None
     """Whether the oldest turns may be dropped when the conversation does not fit."""
     priority: int | None = None
-    """It is to pause running requests of a lower priority. It comes from the API key."""
+    """That of the API key, or one less for `service_tier: flex`. Higher ones pause lower ones."""
     extra: dict[str, Any] = {}
     """Request fields that the engine claims as its own, by naming them in its capabilities."""

@@ -24,7 +24,7 @@ async def plan_prompts(request: ClientRequest, route: ModelRoute) -> list[Plan]:
     """Negotiate each prompt with the model, download its images, and add salt and priority."""
     info = await route.prepare()
     await off_loop_if_large(request, partial(route.report.before_negotiation, info))
-    route.is_flex = any(map(is_flex, request.prompts))
+    route.is_flex = any(is_flex(prompt, info.capabilities) for prompt in request.prompts)
     plans = []
     for original in request.prompts:
         restore = partial(route.signatures.restore, original, route.signature_scope)

@@ -22,7 +22,11 @@ def gateway(tmp_path_factory):
     single["defaults"] = {"stop_loops": False}
     priorities = {"admin": 0, "ann": 0, "bob": 0, "chat": 5, "batch": -5}
     config = {
-        "models": {"one": single, "short": single | {"queue": 0, "engine": FULL_FAKE_ENGINE}},
+        "models": {
+            "one": single,
+            "short": single | {"queue": 0, "engine": FULL_FAKE_ENGINE},
+            "pausing": single | {"capabilities": ["priority", "extra.script"]},
+        },
         "keys": [
             {"name": name, "key": f"{name}-key", "priority": priority, "see_all": True}
             for name, priority in priorities.items()
@@ -53,20 +57,23 @@ def test_higher_priority_goes_first_and_equal_keys_go_round_robin(gateway):
 
 
 def test_flex_goes_after_the_other_requests_of_its_key(gateway):
-    with ThreadPoolExecutor(2) as pool, occupying(gateway, "one") as first:
-        wait_until(lambda: gateway.status("one")["running"])
+    with ThreadPoolExecutor(2) as pool, occupying(gateway, "pausing") as first:
+        wait_until(lambda: gateway.status("pausing")["running"])
         flex = pool.submit(
-            gateway.post, "/v1/responses", model="one", input="Hi", service_tier="flex"
+            gateway.post, "/v1/responses", model="pausing", input="Hi", service_tier="flex"
         )
-        wait_until(lambda: gateway.status("one")["waiting"] == 1)
-        usual = pool.submit(gateway.chat, "one", script=[0.02, "ok"], service_tier="priority")
-        wait_until(lambda: gateway.status("one")["waiting"] == 2)
+        wait_until(lambda: gateway.status("pausing")["waiting"] == 1)
+        usual = pool.submit(gateway.chat, "pausing", script=[0.02, "ok"], service_tier="priority")
+        wait_until(lambda: gateway.status("pausing")["waiting"] == 2)
         first.close()
     later, earlier = gateway.http.get("/shunter/requests").json()["requests"][:2]
     assert later["received"] + later["queue"] < earlier["received"] + earlier["queue"]
-    assert flex.result().json()["service_tier"] == "flex"
     assert "x-shunter-ignored" not in flex.result().headers
     assert usual.result().headers["x-shunter-ignored"] == "service_tier"
+
+
+def test_flex_is_reported_as_ignored_by_a_model_that_cannot_pause(gateway):
+    assert gateway.chat("one", service_tier="flex").headers["x-shunter-ignored"] == "service_tier"
 
 
 @on_every_route

@@ -267,16 +267,22 @@ _TABLE = (
 FEATURES = {feature.name: feature for feature in _TABLE}
 
 
-def features_used(prompt: ChatRequest, request: ClientRequest) -> Iterator[Feature]:
+def features_used(
+    prompt: ChatRequest, request: ClientRequest, capabilities: Set[str]
+) -> Iterator[Feature]:
     yield from (feature for feature in _TABLE if feature.is_used(prompt, request))
-    for key in prompt.extra:  # the ledger and the queue use these, whatever the engine
+    for key in prompt.extra:  # the ledger records the end user, whatever the engine
         is_recorded = bool(request.user) and key in END_USER_FIELDS
-        yield _extra(key, is_emulated=is_recorded or (key == "service_tier" and is_flex(prompt)))
+        is_priority = key == "service_tier" and is_flex(prompt, capabilities)
+        yield _extra(key, is_emulated=is_recorded or is_priority)
 
 
-def is_flex(prompt: ChatRequest) -> bool:
-    """Whether the client asks to go after the other requests of its key."""
-    return prompt.extra.get("service_tier") == "flex"
+def is_flex(prompt: ChatRequest, capabilities: Set[str]) -> bool:
+    """Whether the client asks to go after the other requests of its key.
+
+    On an engine that cannot pause, such as a hosted one, the word may mean a price instead.
+    """
+    return "priority" in capabilities and prompt.extra.get("service_tier") == "flex"
 
 
 def strip(prompt: ChatRequest, name: str) -> ChatRequest:

@@ -65,7 +65,7 @@ def assess(
     prompt = strip_neutral(prompt, capabilities | by_dialect)
     support = {
         feature.name: _support(feature, capabilities, by_dialect, request)
-        for feature in features_used(prompt, request)
+        for feature in features_used(prompt, request, capabilities)
     }
     # The rest depends on a field's value, or on the fields beside it.
     if info.context and (prompt.context or 0) > info.context:

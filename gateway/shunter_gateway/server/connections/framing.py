@@ -74,6 +74,11 @@ class FramingProtocol(HttpToolsProtocol):
         else:
             self._read_ahead.resume_reading()
 
+    def break_off(self) -> None:
+        """Close without the last chunk, so that the client does not take the body for whole."""
+        self.cycle.disconnected = True  # or uvicorn would log an unfinished response
+        self.transport.abort()
+
     def refuse(self, status: HTTPStatus, reason: str) -> None:
         """Close the connection, with the reason if no response has begun."""
         if self.cycle:

@@ -98,17 +98,12 @@ class EventStream(Response):
             self._route.trace.fail(error)
             chunk = self._exchange.encode_stream_error(error, self._meta())
             if chunk is None:
-                await self._break_off(scope)
+                scope["state"]["connection"].break_off()
             else:
                 await self._write(self._unsent + self._late_headers() + chunk, last=True)
         else:
             response = error_response(scope, error, reporting_headers(self._route))
             await response(scope, receive, self._send)
-
-    async def _break_off(self, scope: Scope) -> None:
-        """Close without the last chunk, so that the client does not take the body for whole."""
-        scope["state"]["connection"].transport.abort()
-        await asyncio.sleep(0)  # until uvicorn has seen that, as it would log an unfinished reply
 
     async def _heartbeat_until_stalled(self, streaming: CancelOnDisconnect) -> None:
         """Send heartbeats on a quiet stream. End it if its full buffer holds up other requests."""

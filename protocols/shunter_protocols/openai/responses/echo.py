@@ -28,7 +28,7 @@ def echoed_fields(read: Json) -> Json:
         "reasoning": usual | reasoning if isinstance(reasoning, dict) else None,
         "text": echoed["text"] | {"format": _format(dict(echoed["text"].get("format", {})))},
         "tool_choice": _tool_choice(echoed["tool_choice"]),
-        "service_tier": "flex" if read.get("service_tier") == "flex" else "default",
+        "service_tier": "default",
     }
 
 
