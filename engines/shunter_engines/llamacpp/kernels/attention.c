@@ -13,6 +13,7 @@
 #include <string.h>
 
 #include "attention.h"
+#include "custom_op.h"
 #include "vectors.h"
 
 enum { TILE = 64, BLOCK = 256, MAX_HEAD = 576, MAX_SLICES = 256 };
@@ -45,7 +46,7 @@ struct attention {
 };
 
 struct parameters {  // of a node
-    struct { ggml_custom_op_t function; int tasks; void *data; } custom;  // as ggml reads them
+    struct custom_op custom;
     float scale, softcap;
 };
 
@@ -196,7 +197,7 @@ static void softmax(struct row *row, int vectors, int value_size, float softcap)
     }
     float shift = row->shift;
     for (int j = 0; j < vectors; j++) row->scores[j] = exp2_shifted(row->scores[j], shift);
-    const hfvec *weights = (hfvec *)row->scores;
+    const half_vec *weights = (half_vec *)row->scores;
     for (int j = 0; j < 2 * vectors; j++) row->total += __builtin_convertvector(weights[j], dvec);
 }
 

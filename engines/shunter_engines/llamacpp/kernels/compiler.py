@@ -7,6 +7,8 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shunter import EngineFailure
@@ -26,7 +28,7 @@ def compiled_library() -> Path:
 
     Its name is a hash of all that it depends on, so machines can share a cache.
     """
-    flags = [*FLAGS, *_instruction_flags(), "-shared", "-fPIC"]
+    flags = [*FLAGS, *_instruction_flags(), "-fPIC"]
     try:
         sources = [*sorted(FOLDER.glob("*.[ch]")), *sorted(ggml_headers().glob("ggml*.h"))]
         system = (sys.platform, platform.machine(), platform.libc_ver(), flags)
@@ -59,20 +61,26 @@ def _instruction_flags() -> list[str]:
 
 
 def _compile(library: Path, flags: list[str]) -> None:
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     library.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:  # so that half is never kept
-        output = Path(folder, library.name)
-        inputs = ["-I", str(ggml_headers()), *map(str, FOLDER.glob("*.c")), "-lm"]
-        command = [*compiler, *flags, *inputs, "-o", str(output)]
-        try:
-            done = subprocess.run(command, capture_output=True, errors="replace", timeout=_TIMEOUT)
-        except FileNotFoundError:
-            raise EngineFailure(f"there is no C compiler `{compiler[0]}`") from None
-        except subprocess.TimeoutExpired:
-            raise EngineFailure(f"`{compiler[0]}` did not finish in {_TIMEOUT} s") from None
-        if done.returncode:
-            lines = done.stderr.splitlines() or [f"status {done.returncode}"]
-            cause = next((line for line in lines if "error" in line), lines[0])
-            raise EngineFailure(f"`{compiler[0]}` failed: {cause}")
+        objects = {Path(folder, f"{source.stem}.o"): source for source in FOLDER.glob("*.c")}
+        jobs = [[*flags, "-I", ggml_headers(), "-c", c, "-o", o] for o, c in objects.items()]
+        with ThreadPoolExecutor() as pool:  # a model's first load waits for this
+            list(pool.map(_run_compiler, jobs))
+        _run_compiler(["-shared", *objects, "-lm", "-o", output := Path(folder, library.name)])
         output.replace(library)
+
+
+def _run_compiler(arguments: Sequence[object]) -> None:
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    command = [*compiler, *map(str, arguments)]
+    try:
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_TIMEOUT)
+    except FileNotFoundError:
+        raise EngineFailure(f"there is no C compiler `{compiler[0]}`") from None
+    except subprocess.TimeoutExpired:
+        raise EngineFailure(f"`{compiler[0]}` did not finish in {_TIMEOUT} s") from None
+    if done.returncode:
+        lines = done.stderr.splitlines() or [f"status {done.returncode}"]
+        cause = next((line for line in lines if "error" in line), lines[0])
+        raise EngineFailure(f"`{compiler[0]}` failed: {cause}")

@@ -22,7 +22,8 @@ struct prefetcher { const char *next, *limit; size_t gap; };
 // Prefetches the next line of each stream.
 INLINE void prefetch(struct prefetcher *ahead) {
     if (ahead->next >= ahead->limit) return;
-    UNROLLED for (int i = 0; i < STREAMS; i++) __builtin_prefetch(ahead->next + i * ahead->gap, 0, 2);
+    UNROLLED for (int i = 0; i < STREAMS; i++)
+        __builtin_prefetch(ahead->next + i * ahead->gap, 0, 2);
     ahead->next += CACHE_LINE;
 }
 
@@ -46,7 +47,7 @@ INLINE vec from_low_halves(uvec quads) {
     return from_halves(&halves);
 }
 
-// A block has two halves, 8 scales and 8 minimums of 6 bits, any fifth bits, and then the nibbles.
+// A block has two F16 factors, 8 scales and 8 minimums of 6 bits, any fifth bits, and nibbles.
 INLINE void unpack_q4_q5(struct weights *out, const char *block, size_t stride,
                          struct prefetcher *ahead, bool fifth_bits) {
     uvec head[LANES], high[LANES], low[LANES];
@@ -72,8 +73,9 @@ INLINE void unpack_q4_q5(struct weights *out, const char *block, size_t stride,
     }
 }
 
-// A block has the nibbles, the pairs of high bits, 16 scales of 8 bits, and a half.
-INLINE void unpack_q6(struct weights *out, const char *block, size_t stride, struct prefetcher *ahead) {
+// A block has the nibbles, the pairs of high bits, 16 scales of 8 bits, and an F16 factor.
+INLINE void unpack_q6(struct weights *out, const char *block, size_t stride,
+                      struct prefetcher *ahead) {
     uvec high[16], low[LANES], tail[LANES];
     uint16_t halves[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) memcpy(&halves[i], block + i * stride + 208, 2);

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "custom_op.h"
 #include "k_quants.h"
 
 enum { ROWS = PANEL * LANES, TOKENS = 3 };  // as many as stay in registers
@@ -88,17 +89,18 @@ INLINE void multiply_tokens(int tokens, bool q6, const struct weights *weights,
         UNROLLED for (int t = 0; t < tokens; t++)
             UNROLLED for (int j = 0; j < PANEL; j++)
                 dots[t][j] = (ivec){0} + (q6 ? inputs[t].biases[g] : 0);
-        UNROLLED for (int k = 0; k < size; k++)
+        UNROLLED for (int n = 0, k = g * size; n < size; n++, k++)
             UNROLLED for (int j = 0; j < PANEL; j++) {
-                uvec quads = weights[j].quads[g * size + k];
+                uvec quads = weights[j].quads[k];
                 __asm__("" : "+v"(quads));  // or GCC loads it again for each token
                 UNROLLED for (int t = 0; t < tokens; t++)
-                    dots[t][j] = dot_quads(dots[t][j], quads, (ivec){0} + inputs[t].quads[g * size + k]);
+                    dots[t][j] = dot_quads(dots[t][j], quads, (ivec){0} + inputs[t].quads[k]);
             }
         UNROLLED for (int t = 0; t < tokens; t++)
             UNROLLED for (int j = 0; j < PANEL; j++) {
                 sums[t][j] = fmadd(to_floats((uvec)dots[t][j]), weights[j].scales[g], sums[t][j]);
-                if (!q6) sums[t][j] = fmadd(splat(inputs[t].sums[g]), weights[j].offsets[g], sums[t][j]);
+                if (q6) continue;
+                sums[t][j] = fmadd(splat(inputs[t].sums[g]), weights[j].offsets[g], sums[t][j]);
             }
     }
     UNROLLED for (int t = 0; t < tokens; t++)
@@ -108,11 +110,12 @@ INLINE void multiply_tokens(int tokens, bool q6, const struct weights *weights,
 
 INLINE void multiply_block(int tokens, bool q6, struct workspace *work, const struct input *inputs,
                            struct prefetcher *ahead) {
+    const struct weights *weights = work->weights;
     int t = 0;
     for (; t + TOKENS <= tokens; t += TOKENS)
-        multiply_tokens(TOKENS, q6, work->weights, inputs + t, work->results + t, ahead);
-    if (tokens - t == 2) multiply_tokens(2, q6, work->weights, inputs + t, work->results + t, ahead);
-    if (tokens - t == 1) multiply_tokens(1, q6, work->weights, inputs + t, work->results + t, ahead);
+        multiply_tokens(TOKENS, q6, weights, inputs + t, work->results + t, ahead);
+    if (tokens - t == 2) multiply_tokens(2, q6, weights, inputs + t, work->results + t, ahead);
+    if (tokens - t == 1) multiply_tokens(1, q6, weights, inputs + t, work->results + t, ahead);
 }
 
 static struct prefetcher prefetcher(const struct ggml_tensor *matrix, int panel) {
@@ -124,12 +127,13 @@ static void compute_panel(const struct matmul *self, struct workspace *work,
                           struct ggml_tensor *node, int panel, struct prefetcher ahead) {
     const struct ggml_tensor *matrix = node->src[0];
     size_t stride = matrix->nb[1], block_size = matrix->nb[0];
+    const char *rows = (char *)matrix->data + panel * ROWS * stride;
     int tokens = count_tokens(node);
     memset(work->results, 0, tokens * sizeof *work->results);
     for (int b = 0; b < matrix->ne[0] / BLOCK; b++) {
         ahead.limit += ROWS * block_size / STREAMS;
         for (int j = 0; j < PANEL; j++) {
-            char *block = (char *)matrix->data + (panel * ROWS + j * LANES) * stride + b * block_size;
+            const char *block = rows + j * LANES * stride + b * block_size;
             struct weights *out = &work->weights[j];
             if (matrix->type == GGML_TYPE_Q4_K) unpack_q4_q5(out, block, stride, &ahead, false);
             else if (matrix->type == GGML_TYPE_Q5_K) unpack_q4_q5(out, block, stride, &ahead, true);
@@ -152,8 +156,9 @@ static void compute(struct ggml_tensor *node, int thread, int threads, void *dat
     if (thread >= threads) return;
     for (int t; (t = self->next_token++) < tokens; self->rounded++)
         for (int b = 0; b < source->ne[0] / BLOCK; b++)
-            round_input(&self->inputs[b * tokens + t], token_row(source, t) + b * BLOCK, matrix->type);
-    if (thread < panels) {
+            round_input(&self->inputs[b * tokens + t], token_row(source, t) + b * BLOCK,
+                        matrix->type);
+    if (thread < panels) {  // nothing has prefetched a thread's first panel
         struct prefetcher ahead = prefetcher(matrix, thread);
         for (ahead.limit += ahead.gap; ahead.next < ahead.limit;) prefetch(&ahead);
     }
@@ -163,7 +168,7 @@ static void compute(struct ggml_tensor *node, int thread, int threads, void *dat
         compute_panel(self, &self->workspaces[thread], node, panel,
                       prefetcher(matrix, upcoming < panels ? upcoming : panel));
     }
-    if (++self->finished == threads)
+    if (++self->finished == threads)  // the last thread to leave
         self->next_token = self->rounded = self->next_panel = self->finished = 0;
 }
 
@@ -179,7 +184,7 @@ bool matmul_take_over(struct matmul *self, struct ggml_tensor *node) {
         if (!larger) return false;
         self->inputs = larger, self->capacity = needed;
     }
-    struct { ggml_custom_op_t function; int tasks; void *data; } custom = {compute, GGML_N_TASKS_MAX, self};
+    struct custom_op custom = {compute, GGML_N_TASKS_MAX, self};
     memcpy(node->op_params, &custom, sizeof custom);
     node->op = GGML_OP_CUSTOM;
     return true;

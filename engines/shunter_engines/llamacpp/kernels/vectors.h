@@ -61,9 +61,9 @@ INLINE void interleave(vec a, vec b, vec *out) {
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
 typedef double dvec __attribute__((vector_size(sizeof(vec))));
-typedef float hfvec __attribute__((vector_size(sizeof(vec) / 2), may_alias));  // half as many floats
+typedef float half_vec __attribute__((vector_size(sizeof(vec) / 2), may_alias));
 
-// Adds to each lane the products of its four bytes: those of `a` are below 128, those of `b` signed.
+// Adds to each lane the products of its four bytes, which are below 128 in `a` and signed in `b`.
 #if defined(__AVX512VNNI__)
 INLINE ivec dot_quads(ivec sum, uvec a, ivec b) {
     return (ivec)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);

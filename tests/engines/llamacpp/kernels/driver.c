@@ -7,10 +7,11 @@
 #include <string.h>
 
 #include "attention.h"
+#include "custom_op.h"
 #include "matmul.h"
 
 static struct ggml_tensor node, sources[6];
-static struct { ggml_custom_op_t function; int tasks; void *data; } custom;
+static struct custom_op custom;
 static int32_t threads;
 
 static void read_bytes(void *into, size_t size) {

@@ -75,6 +75,13 @@ def test_lower_priorities_join_as_many_steps_as_they_slow_by_a_quarter(token_cos
     assert batches.count({urgent}) == 40 - shared
 
 
+def test_another_adapter_pays_for_whole_steps_however_cheap_a_token_is():
+    sim = Simulation(cells=2000, token_cost=0.03)
+    low = sim.add(token_range(100, 9), 500, adapter="a")
+    sim.add([5000], 500, priority=1)
+    assert 0 < [list(sim.step()) for _ in range(100)].count([low]) <= 25
+
+
 def test_a_long_reply_starves_neither_a_lower_prefill_nor_another_adapter():
     sim = Simulation(cells=2000)
     lows = [sim.add(token_range(0, 90), 3), sim.add(token_range(100, 9), 3, adapter="a")]
