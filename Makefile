@@ -56,7 +56,7 @@ test-rpc: .venv/.dev ## The same tests and more on a stand-in GPU, with RPC_BACK
 test-mtp: .venv/.dev ## MTP drafts against LLAMA_SERVER, built from llama-cpp-python's llama.cpp
 	SHUNTER_TEST_LLAMA_SERVER="$(abspath $(LLAMA_SERVER))" $(PYTEST) -m mtp tests/engines/llamacpp $(ARGS)
 
-test-kernel: .venv/.dev ## The attention kernel under sanitizers, on AVX2, and on NEON in qemu
+test-kernel: .venv/.dev ## The CPU kernels under sanitizers, on AVX2, and on NEON in qemu
 	$(PYTEST) -m kernel $(ARGS)
 
 test-large: .venv/.dev ## On SmolLM3-3B, which is downloaded and converted first
