@@ -18,7 +18,7 @@ from shunter_engines.llamacpp.kv_cache.prefix_cache import PrefixCache
 from shunter_engines.llamacpp.options import Options, Rope
 from shunter_engines.llamacpp.placement.estimate import Estimate
 from shunter_engines.llamacpp.placement.loading import load_to_fit
-from shunter_engines.llamacpp.placement.memory import available_memory
+from shunter_engines.llamacpp.placement.memory import ram_budget
 from shunter_engines.llamacpp.placement.needs import prepared_needs
 from shunter_engines.llamacpp.placement.planner import Needs, Plan
 from shunter_engines.llamacpp.placement.sizes import cached_slots, head_sizes, trained_context
@@ -148,14 +148,15 @@ class Loader:
     def _plain_attention_fits(self) -> bool:
         """Without flash attention, a step holds all its scores at once, beyond the plan."""
         shape, plan = self._needs.shape, self._plan
-        if self._needs.draft or plan.has_head:  # these would need more as well
+        # A quantized cache rules it out, and a draft model or a head would need more as well.
+        if self._options.kv_type != "f16" or self._needs.draft or plan.has_head:
             return False
         flash, plain = (
             Estimate(shape, plan.sizes, replace(self._options, flash_attention=each))
             for each in (True, False)
         )
         extra = plain.on_cpu(len(shape.layers), 0) - flash.on_cpu(len(shape.layers), 0)
-        return plan.placement.cpu_bytes + extra <= available_memory(self._spec, []).ram
+        return plan.placement.cpu_bytes + extra <= ram_budget(self._spec)
 
     def _create_kv_cache(
         self,

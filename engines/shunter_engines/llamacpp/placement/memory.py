@@ -37,8 +37,12 @@ def available_memory(spec: ModelSpec, gpus: Sequence[Gpu]) -> Memory:
     limits = {gpu: max(0, gpu.free - min(_MAX_MARGIN, gpu.total // 10)) for gpu in chosen}
     if spec.gpu_memory and (total := sum(limits.values())) > spec.gpu_memory:
         limits = {gpu: limit * spec.gpu_memory // total for gpu, limit in limits.items()}
-    ram = spec.memory or int(psutil.virtual_memory().total * _MEMORY_SHARE)
-    return Memory(ram, limits, not spec.gpu_memory and any(gpu.unified for gpu in chosen))
+    unified = not spec.gpu_memory and any(gpu.unified for gpu in chosen)
+    return Memory(ram_budget(spec), limits, unified)
+
+
+def ram_budget(spec: ModelSpec) -> int:
+    return spec.memory or int(psutil.virtual_memory().total * _MEMORY_SHARE)
 
 
 def gpus_from_child(options: Options) -> list[Gpu]:
