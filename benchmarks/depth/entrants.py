@@ -21,10 +21,10 @@ _TUNED = {
     "--threads 1": ("busy",),
 }
 _IK_NGRAM = "--spec-type ngram-simple:ngram_size_n=3,ngram_size_m=15,n_max=15"
+# It gets one slot: its slots share no cells, and it reads the prompt again for several of them.
 _IK = {
     "": ("read", "one"),
     "--run-time-repack": ("one", "cached", "four"),
-    "--run-time-repack --parallel 4": ("four",),
     f"--run-time-repack {_IK_NGRAM}": ("one", "code"),
     "--run-time-repack --threads 1": ("busy",),
 }
@@ -51,11 +51,10 @@ def entrants(args: argparse.Namespace, store: Path) -> Iterator[Entrant]:
         server = servers.llama_server(name, args.llama_server, *common, flags, context)
         yield Entrant(server, rows, saved=saved)
     for flags, rows in _IK.items() if args.ik_server else ():
-        slots = 4 if "--parallel 4" in flags else 1  # its slots divide the context, and share none
-        name, size = f"ik_llama.cpp {flags}".strip(), max(context, slots * (args.depth + 1024))
+        name = f"ik_llama.cpp {flags}".strip()
         flags += f" --jinja {saving}"
-        server = servers.llama_server(name, args.ik_server, *common, flags, size)
-        yield Entrant(server, rows, has_choices=False, saved=SavedReading(store / "ik", slots))
+        server = servers.llama_server(name, args.ik_server, *common, flags, context)
+        yield Entrant(server, rows, has_choices=False, saved=SavedReading(store / "ik"))
     if args.ollama:
         rows = tuple(row for row in ROWS if row != "cached")  # it caches only one conversation
         yield Entrant(servers.Ollama(args.ollama, *common, store, context), rows, has_choices=False)

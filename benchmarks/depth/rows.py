@@ -44,12 +44,10 @@ class SavedReading(NamedTuple):
     """Lets one program, started with other flags, restore the prompt that it has read before."""
 
     file: Path
-    slots: int = 1
 
     async def run(self, client: Client, action: str) -> None:
-        for slot in range(self.slots):
-            url, body = f"/slots/{slot}?action={action}", {"filename": self.file.name}
-            (await client.http.post(url, json=body)).raise_for_status()
+        url, body = f"/slots/0?action={action}", {"filename": self.file.name}
+        (await client.http.post(url, json=body)).raise_for_status()
 
 
 class Rows:
@@ -70,7 +68,7 @@ class Rows:
             await saved.run(self._client, "restore")
         elif set(rows) - {"busy"}:
             results["read"] = await self._read()
-            if saved and saved.slots == 1:
+            if saved:
                 await saved.run(self._client, "save")
         if "one" in rows:
             results["one"] = await self._rate(self._questions("one"))
