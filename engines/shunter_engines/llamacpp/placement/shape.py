@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from shunter_engines.llamacpp.weights.header import Header, hyperparameters
+from shunter_engines.llamacpp.weights.header import Header, hyperparameters, read_number
 from shunter_engines.llamacpp.weights.header_parser import TensorSummary
 from shunter_engines.llamacpp.weights.mtp import is_assistant
 from shunter_engines.llamacpp.weights.quantizations import BLOCK_SIZES, TENSOR_TYPES
@@ -127,11 +127,7 @@ class _Hyperparameters:
         return key in self._values
 
     def number(self, key: str, layer: int | None = None, default: int = 0) -> int:
-        """Of a list with a value for each layer, return that of `layer`, or else the largest."""
-        value = self._values.get(key, default)
-        if isinstance(value, list):
-            value = max(value if layer is None else value[layer : layer + 1], default=0)
-        return max(0, value) if isinstance(value, int) else 0
+        return read_number(self._values, key, layer, default)
 
     def slides(self, layer: int) -> bool:
         key = "attention.sliding_window_pattern"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from shunter_engines.llamacpp import binding
 from shunter_engines.llamacpp.tuning.timing import Times, Way, fastest_runs
-from shunter_engines.llamacpp.weights.header import Header, hyperparameters
+from shunter_engines.llamacpp.weights.header import Header, hyperparameters, read_number
 from shunter_engines.llamacpp.weights.quantizations import TYPE_NUMBERS
 
 _F32, _F16 = TYPE_NUMBERS["F32"], TYPE_NUMBERS["F16"]
@@ -27,17 +27,12 @@ class Heads(NamedTuple):
 def read_heads(header: Header) -> Heads | None:
     """Return `None` unless the model has ordinary attention. Of a list, the largest counts."""
     values = hyperparameters(header.metadata)
-
-    def number(key: str, default: int = 0) -> int:
-        value = values.get(key, default)
-        value = max(value, default=0) if isinstance(value, list) else value
-        return value if isinstance(value, int) and 0 < value < _MAX_WIDTH else 0
-
-    heads = number("attention.head_count")
-    usual = number("embedding_length") // max(1, heads)
-    sizes = (number("attention.key_length", usual), number("attention.value_length", usual))
-    found = Heads(heads, number("attention.head_count_kv", heads), *sizes)
-    if not all(found) or heads % found.kv_heads or heads * max(sizes) > _MAX_WIDTH:
+    heads = read_number(values, "attention.head_count")
+    usual = read_number(values, "embedding_length") // max(1, heads)
+    sizes = [read_number(values, f"attention.{n}_length", default=usual) for n in ("key", "value")]
+    found = Heads(heads, read_number(values, "attention.head_count_kv", default=heads), *sizes)
+    is_sane = all(0 < each < _MAX_WIDTH for each in found) and heads * max(sizes) <= _MAX_WIDTH
+    if not is_sane or heads % found.kv_heads:
         return None
     return None if "attention.key_length_mla" in values else found
 
@@ -47,12 +42,9 @@ def time_attention(shape: Heads, kernels: binding.Kernels | None) -> Times:
     with binding.Graph() as graph:
         results = {tokens: _each_way(graph, shape, tokens) for tokens in _CELLS}
         graph.allocate()
-        if hook := kernels and binding.GraphHook(kernels):
+        if hook := binding.GraphHook(kernels) if kernels else None:
             hook.use_attention_kernel(1)
-        for ways in results.values():
-            if not (hook and hook.visit(ways["kernel"])):
-                del ways["kernel"]
-        return fastest_runs(graph, results)
+        return fastest_runs(graph, results, hook)
 
 
 def best_attention(times: Times, allowed: list[Way]) -> Way:

@@ -16,14 +16,12 @@ def time_products(kind: int, kernels: binding.Kernels | None) -> Times:
         inputs = {n: graph.tensor(TYPE_NUMBERS["F32"], _COLUMNS, n) for n in _ROWS}
         products = {n: _each_way(graph, kind, _ROWS[n], inputs[n]) for n in _ROWS}
         graph.allocate()
-        if hook := kernels and binding.GraphHook(kernels):
+        if hook := binding.GraphHook(kernels) if kernels else None:
             hook.use_matmul_kernel(1, {kind: 1})
-        for tokens, ways in products.items():
-            graph.write(inputs[tokens], np.ones(tokens * _COLUMNS, np.float32))
-            if not (hook and hook.visit(ways["kernel"])):
-                del ways["kernel"]
+        for tokens, each in inputs.items():
+            graph.write(each, np.ones(tokens * _COLUMNS, np.float32))
         # A model's weights never stay in the CPU's caches from one step to the next.
-        times = fastest_runs(graph, products, kernels.evict_matrix if kernels else None)
+        times = fastest_runs(graph, products, hook, kernels.evict_matrix if kernels else None)
     return {n: {way: each / _ROWS[n] for way, each in ways.items()} for n, ways in times.items()}
 
 

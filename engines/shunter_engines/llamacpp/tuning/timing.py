@@ -14,10 +14,17 @@ _ROUNDS = 3
 
 def fastest_runs(
     graph: binding.Graph,
-    results: Mapping[int, Mapping[Way, binding.Tensor]],
+    results: Mapping[int, dict[Way, binding.Tensor]],
+    hook: binding.GraphHook | None,
     before: Callable[[binding.Tensor], object] | None = None,
 ) -> Times:
-    """Count one thread's CPU time, in rounds, so that a drift in speed favours none."""
+    """Count one thread's CPU time, in rounds, so that a drift in speed favours none.
+
+    The kernel's way is left out where `hook` does not take it over.
+    """
+    for ways in results.values():
+        if not (hook and hook.visit(ways["kernel"])):
+            del ways["kernel"]
     times: Times = {tokens: {} for tokens in results}
     for _ in range(_ROUNDS):
         for tokens, ways in results.items():

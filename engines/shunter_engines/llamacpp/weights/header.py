@@ -80,6 +80,19 @@ def hyperparameters(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(prefix): value for key, value in metadata.items()}
 
 
+def read_number(
+    values: Mapping[str, Any], key: str, layer: int | None = None, default: int = 0
+) -> int:
+    """Read one of the `hyperparameters`. One that is missing or makes no sense counts as 0.
+
+    Of a list with a value for each layer, return that of `layer`, or else the largest.
+    """
+    value = values.get(key, default)
+    if isinstance(value, list):
+        value = max(value if layer is None else value[layer : layer + 1], default=0)
+    return max(0, value) if isinstance(value, int) else 0
+
+
 def read_lists(path: Path) -> dict[str, list[Any]]:
     """Return every list in the metadata, the vocabulary included."""
     metadata = _parse(path, path.stat().st_size, long_lists=True).metadata
