@@ -9,6 +9,8 @@ from typing import NamedTuple
 import psutil
 
 _INTERVAL = 0.2  # seconds; the system counts CPU time in hundredths
+_STALE = 1  # seconds, over which an average says little about the present
+_RECHECK = 0.05  # seconds
 
 
 class CpuSample(NamedTuple):
@@ -32,14 +34,26 @@ def sample_cpus() -> CpuSample:
 class ThreadCount:
     """Follows the load. ggml's threads spin at barriers, so one without a CPU stalls them all."""
 
-    def __init__(self, most: int, sample: Callable[[], CpuSample] = sample_cpus) -> None:
+    def __init__(
+        self,
+        most: int,
+        sample: Callable[[], CpuSample] = sample_cpus,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
         self._most = self._count = most
-        self._sample = sample
+        self._sample, self._sleep = sample, sleep
         self._last = sample()
 
     def current(self, now: float) -> int:
-        if now - self._last.time >= _INTERVAL:
-            last, self._last = self._last, self._sample()
-            taken = (self._last.used_by_others - last.used_by_others) / (now - last.time)
-            self._count = max(1, min(self._most, round(self._last.cpus - taken)))
+        if (elapsed := now - self._last.time) >= _INTERVAL:
+            self._measure()
+            # What ran in a pause, such as an agent's build, has often ended before the next turn.
+            if elapsed >= _STALE and self._count < self._most:
+                self._sleep(_RECHECK)
+                self._measure()
         return self._count
+
+    def _measure(self) -> None:
+        last, self._last = self._last, self._sample()
+        taken = (self._last.used_by_others - last.used_by_others) / (self._last.time - last.time)
+        self._count = max(1, min(self._most, round(self._last.cpus - taken)))

@@ -6,7 +6,7 @@ import pytest
 from shunter_engines.llamacpp.tuning.threads import CpuSample, ThreadCount, sample_cpus
 
 
-def counts(most, cpus, loads, seconds=1):
+def counts(most, cpus, loads, seconds=0.5):
     """The thread count after each period, in which others kept that many CPUs busy."""
     samples = [CpuSample(0, cpus, 0)]
     for load in loads:
@@ -31,6 +31,16 @@ def test_threads_follow_the_free_cpus(most, cpus, loads, expected):
 
 def test_the_clocks_are_not_read_at_each_step():
     assert counts(2, 2, [1, 1], seconds=0.01) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("in_pause", "now", "expected", "waits"), [(7, 0, 8, 1), (7, 3, 5, 1), (0, 0, 8, 0)]
+)
+def test_the_load_of_a_pause_is_checked_against_the_present(in_pause, now, expected, waits):
+    used, slept = in_pause * 60, []
+    samples = [CpuSample(0, 8, 0), CpuSample(60, 8, used), CpuSample(60.05, 8, used + now * 0.05)]
+    threads = ThreadCount(8, iter(samples).__next__, slept.append)
+    assert (threads.current(60), len(slept)) == (expected, waits)
 
 
 def test_another_process_counts_as_load():
