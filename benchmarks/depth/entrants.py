@@ -1,11 +1,13 @@
 """Lists the servers that the depth benchmark runs, and the flags that suit each row."""
 
 import argparse
+import json
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from benchmarks.depth.rows import ROWS, SavedReading
+from benchmarks.depth.rows import ROWS
 from benchmarks.speed import servers
 from benchmarks.speed.servers import Server
 from benchmarks.speed.workloads import NGRAM_FLAGS
@@ -36,25 +38,44 @@ class Entrant(NamedTuple):
     server: Server
     rows: Collection[str] = tuple(ROWS)
     has_choices: bool = True
-    saved: SavedReading | None = None
+    saved: Path | None = None
+    """Where one program keeps its reading of the prompt, to restore it under other flags."""
 
 
-def entrants(args: argparse.Namespace, store: Path) -> Iterator[Entrant]:
-    common, context = (args.model, args.threads), 2048 * -(-args.depth // 1000)
+def shunter(args: argparse.Namespace, options: dict[str, Any]) -> Entrant:
+    options = args.options | options
+    server = servers.shunter(args.model, args.threads, options, on_gpu=False, context=_cells(args))
+    return Entrant(server)
+
+
+def variants(args: argparse.Namespace) -> Iterator[Entrant]:
+    for options in args.variant:
+        server = shunter(args, options).server
+        server.name += f" {json.dumps(options)}"
+        yield Entrant(server, ("read", "one", "four", "code"))
+
+
+def peers(args: argparse.Namespace, store: Path) -> Iterator[Entrant]:
+    common, context = (args.model, args.threads), _cells(args)
     saving = f"--slot-save-path {store}/"
-    yield Entrant(servers.shunter(*common, args.options, on_gpu=False, context=context))
-    for flags, rows in {"": tuple(ROWS), **({} if args.untuned else _TUNED)}.items():
-        name = f"{DEFAULT_PEER} {flags}".strip()
-        # Without flash attention the cache has another layout.
-        saved = SavedReading(store / "plain") if "--flash-attn off" in flags else None
-        flags += f" {saving}" if saved else ""
-        server = servers.llama_server(name, args.llama_server, *common, flags, context)
-        yield Entrant(server, rows, saved=saved)
     for flags, rows in _IK.items() if args.ik_server else ():
         name = f"ik_llama.cpp {flags}".strip()
         flags += f" --jinja {saving}"
         server = servers.llama_server(name, args.ik_server, *common, flags, context)
-        yield Entrant(server, rows, has_choices=False, saved=SavedReading(store / "ik"))
+        yield Entrant(server, rows, has_choices=False, saved=store / "ik")
+    for flags, rows in {**({} if args.untuned else _TUNED), "": tuple(ROWS)}.items():
+        name = f"{DEFAULT_PEER} {flags}".strip()
+        # Without flash attention the cache has another layout.
+        saved = store / "plain" if "--flash-attn off" in flags else None
+        flags += f" {saving}" if saved else ""
+        server = servers.llama_server(name, args.llama_server, *common, flags, context)
+        yield Entrant(server, rows, saved=saved)
     if args.ollama:
         rows = tuple(row for row in ROWS if row != "cached")  # it caches only one conversation
         yield Entrant(servers.Ollama(args.ollama, *common, store, context), rows, has_choices=False)
+
+
+def _cells(args: argparse.Namespace) -> int:
+    """Give the KV cache room for the prompt and the other conversations."""
+    depth: int = args.depth
+    return 2048 * math.ceil(depth / 1000)

@@ -1,15 +1,12 @@
-"""Measures the rows on one running server. They share one reading of the long prompt."""
+"""Defines the rows, and times their requests on one running server."""
 
 import asyncio
 import contextlib
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from random import Random
-from statistics import median
 from typing import NamedTuple
 
 from benchmarks.speed import texts
@@ -25,122 +22,84 @@ ROWS = {
 }
 _TOKENS_PER_RULE = 20.5  # for SmolLM3
 _CODE_TOKENS = 700
-_REPLY, _CODE_REPLY = 32, 64  # tokens
 _EDIT = (
     "Take the program that begins `{start}`. {change}. Reply with the whole code and nothing else."
 )
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Holds what is the same for every server."""
+class Request(NamedTuple):
+    """Describes one timed request."""
 
-    depth: int
-    repeats: int
-    seed: int
-
-
-class SavedReading(NamedTuple):
-    """Lets one program, started with other flags, restore the prompt that it has read before."""
-
-    file: Path
-
-    async def run(self, client: Client, action: str) -> None:
-        url, body = f"/slots/0?action={action}", {"filename": self.file.name}
-        (await client.http.post(url, json=body)).raise_for_status()
+    messages: list[Message]
+    limit: int = 32
+    replies: int = 1
+    temperature: float = 0.8
 
 
-class Rows:
-    """Sends each row's requests. `has_choices` says that the server takes `n`."""
+class Prompts:
+    """Draws the texts, which are the same for every server."""
 
-    def __init__(self, client: Client, settings: Settings, *, has_choices: bool) -> None:
-        self._client, self._settings, self._has_choices = client, settings, has_choices
-        self._system = _long_prompt(Random(settings.seed), settings.depth)
+    def __init__(self, depth: int, repeats: int, seed: int) -> None:
+        self.depth, self._repeats, self._seed = depth, repeats, seed
+        programs = (f"```\n{program}\n```" for _, program in texts.PROGRAMS)
+        rules = _handbook(Random(seed), depth - _CODE_TOKENS)
+        self.system = "\n\n".join([rules, "These are our programs.", *programs, "/no_think"])
 
-    async def measure(self, rows: Collection[str], saved: SavedReading | None) -> dict[str, float]:
-        """Return each row's tokens a second."""
-        results = {}
-        if "busy" in rows:
-            tasks = [ask("/no_think", task) for task in self._draw("busy", texts.writing_task)]
-            with _busy_process():
-                results["busy"] = await self._rate(tasks)
-        if saved and saved.file.exists() and "read" not in rows:
-            await saved.run(self._client, "restore")
-        elif set(rows) - {"busy"}:
-            results["read"] = await self._read()
-            if saved:
-                await saved.run(self._client, "save")
-        if "one" in rows:
-            results["one"] = await self._rate(self._questions("one"))
-        if "four" in rows:
-            results["four"] = await self._rate(self._questions("four"), _REPLY // 2, replies=4)
-        if "code" in rows:
-            results["code"] = await self._rate(self._edits(), _CODE_REPLY, temperature=0)
-        if "cached" in rows:
-            for number in range(3):
-                rules = texts.handbook(Random(f"other {number}"), _rules(self._settings.depth // 4))
-                await self._client.chat(ask(f"Desk {number}. {rules} /no_think", "Hello."), 1)
-            results["cached"] = await self._rate(self._questions("cached"))
-        return results
+    def other_conversations(self) -> Iterator[list[Message]]:
+        for number in range(3):
+            rules = _handbook(Random(f"other {number}"), self.depth // 4)
+            yield ask(f"Desk {number}. {rules} /no_think", "Hello.")
 
-    async def _read(self) -> float:
-        began = time.perf_counter()
-        await self._client.chat(ask(self._system, "Hello."), 1)
-        print(f"The prompt has {self._client.prompt_tokens:,} tokens.", file=sys.stderr)
-        return self._client.prompt_tokens / (time.perf_counter() - began)
-
-    async def _rate(
-        self,
-        prompts: list[list[Message]],
-        limit: int = _REPLY,
-        *,
-        replies: int = 1,
-        temperature: float = 0.8,
-    ) -> float:
-        """Time only the replies: each prompt's end is read beforehand."""
-        client, rates = self._client, []
-        # With `n`, llama-server's slots share the prompt. Otherwise each would read it again.
-        requests, n = (1, replies) if self._has_choices else (replies, 1)
-        for prompt in prompts:
-            await asyncio.gather(*(client.chat(prompt, 1) for _ in range(requests)))
-            before, began = client.tokens, time.perf_counter()
-            await asyncio.gather(
-                *(client.chat(prompt, limit, n=n, temperature=temperature) for _ in range(requests))
-            )
-            rates.append((client.tokens - before) / (time.perf_counter() - began))
-        return median(rates)
+    def requests(self, row: str) -> list[Request]:
+        """Each request is new, so that no server can draft from an earlier reply to it."""
+        if row == "busy":
+            return [Request(ask("/no_think", task)) for task in self._draw(row, texts.writing_task)]
+        if row == "code":
+            return [Request(ask(self.system, edit), 64, temperature=0) for edit in self._edits()]
+        questions = [ask(self.system, question) for question in self._draw(row, texts.question)]
+        return [Request(q, 16, replies=4) if row == "four" else Request(q) for q in questions]
 
     def _draw(self, row: str, text: Callable[[Random], str]) -> list[str]:
-        """Each request is new, so that no server can draft from an earlier reply to it."""
-        rng = Random(f"{row} {self._settings.seed}")
-        return [text(rng) for _ in range(self._settings.repeats)]
+        rng = Random(f"{row} {self._seed}")
+        return [text(rng) for _ in range(self._repeats)]
 
-    def _questions(self, row: str) -> list[list[Message]]:
-        return [ask(self._system, question) for question in self._draw(row, texts.question)]
-
-    def _edits(self) -> list[list[Message]]:
-        count = min(self._settings.repeats, len(texts.PROGRAMS))
-        return [
-            ask(self._system, _EDIT.format(start=program.partition("\n")[0], change=change))
-            for change, program in Random(self._settings.seed).sample(texts.PROGRAMS, count)
-        ]
+    def _edits(self) -> Iterator[str]:
+        count = min(self._repeats, len(texts.PROGRAMS))
+        for change, program in Random(self._seed).sample(texts.PROGRAMS, count):
+            yield _EDIT.format(start=program.partition("\n")[0], change=change)
 
 
-def _long_prompt(rng: Random, depth: int) -> str:
-    programs = (f"```\n{program}\n```" for _, program in texts.PROGRAMS)
-    rules = texts.handbook(rng, _rules(depth - _CODE_TOKENS))
-    return "\n\n".join([rules, "These are our programs.", *programs, "/no_think"])
+async def read_rate(client: Client, prompts: Prompts) -> float:
+    """Return the tokens a second at which the server reads the long prompt."""
+    began = time.perf_counter()
+    await client.chat(ask(prompts.system, "Hello."), 1)
+    if client.prompt_tokens < prompts.depth // 2:
+        raise SystemExit(f"A server cut the long prompt to {client.prompt_tokens:,} tokens.")
+    return client.prompt_tokens / (time.perf_counter() - began)
 
 
-def _rules(tokens: int) -> int:
-    return max(1, round(tokens / _TOKENS_PER_RULE))
+async def reply_rate(client: Client, request: Request, *, has_choices: bool) -> float:
+    """Return the replies' tokens a second. The prompt's end is read before the clock starts."""
+    # With `n`, llama-server's slots share the prompt. Otherwise each would read it again.
+    calls, n = (1, request.replies) if has_choices else (request.replies, 1)
+    fields = {"n": n, "temperature": request.temperature}
+    await asyncio.gather(*(client.chat(request.messages, 1) for _ in range(calls)))
+    before, began = client.tokens, time.perf_counter()
+    await asyncio.gather(
+        *(client.chat(request.messages, request.limit, **fields) for _ in range(calls))
+    )
+    return (client.tokens - before) / (time.perf_counter() - began)
 
 
 @contextlib.contextmanager
-def _busy_process() -> Iterator[None]:
+def busy_process() -> Iterator[None]:
     command = [sys.executable, "-c", "while True: pass"]
     with subprocess.Popen(command, start_new_session=True) as process:  # as another program is
         try:
             yield
         finally:
             process.kill()
+
+
+def _handbook(rng: Random, tokens: int) -> str:
+    return texts.handbook(rng, max(1, round(tokens / _TOKENS_PER_RULE)))

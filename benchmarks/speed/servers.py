@@ -23,6 +23,10 @@ from shunter_engines.common.cpu import usable_cores
 
 _CONTEXT = 8192
 _TIMEOUT = 300  # seconds to start
+_CHATML = (
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    "<|im_start|>assistant\n"
+)
 
 
 @dataclass
@@ -120,8 +124,11 @@ class Ollama(Server):
             file.seek(0)
             http.post(f"/api/blobs/{digest}", content=file).raise_for_status()
         body = {"model": "model", "files": {"model.gguf": digest}, "stream": False}
-        parameters = {"num_thread": self._threads, "repeat_penalty": 1}
-        http.post("/api/create", json=body | {"parameters": parameters}).raise_for_status()
+        body["parameters"] = {"num_thread": self._threads, "repeat_penalty": 1}
+        http.post("/api/create", json=body).raise_for_status()
+        # For a chat template that it does not know, such as SmolLM3's, it drops the system prompt.
+        if http.post("/api/show", json={"model": "model"}).json()["template"] == "{{ .Prompt }}":
+            http.post("/api/create", json=body | {"template": _CHATML}).raise_for_status()
 
 
 class PythonServer(Server):
