@@ -82,14 +82,7 @@ class Loader:
         draft, draft_choices = None, self._choices
         if needs.draft:
             draft, draft_choices = self._load_draft(len(needs.draft.layers))
-        assistant = draft if needs.draft and needs.draft.is_assistant else None
-        make_context: Callable[..., binding.Context] = binding.Context
-        if plan.has_head or assistant:
-            batch = head_sizes(plan.sizes, assistant=bool(assistant)).batch
-            hook = (draft_choices if assistant else self._choices).create_hook(self._threads)
-            make_context = partial(
-                binding.MtpContext, assistant=assistant, head_batch=batch, head_hook=hook
-            )
+        make_context = self._context_factory(draft, draft_choices)
         self._kv_cache = self._create_kv_cache(
             self.model, self._choices, make_context, min_ubatch, self._options.rope
         )
@@ -157,6 +150,17 @@ class Loader:
         )
         extra = plain.on_cpu(len(shape.layers), 0) - flash.on_cpu(len(shape.layers), 0)
         return plan.placement.cpu_bytes + extra <= ram_budget(self._spec)
+
+    def _context_factory(
+        self, draft: binding.Model | None, draft_choices: Choices
+    ) -> Callable[..., binding.Context]:
+        """An MTP head, in the model's file or an assistant's, needs a context that feeds it."""
+        assistant = draft if self._needs.draft and self._needs.draft.is_assistant else None
+        if not (self._plan.has_head or assistant):
+            return binding.Context
+        batch = head_sizes(self._plan.sizes, assistant=bool(assistant)).batch
+        hook = (draft_choices if assistant else self._choices).create_hook(self._threads)
+        return partial(binding.MtpContext, assistant=assistant, head_batch=batch, head_hook=hook)
 
     def _create_kv_cache(
         self,
