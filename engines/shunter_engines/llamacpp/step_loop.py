@@ -135,6 +135,8 @@ class StepLoop:
 
     def _await_command(self) -> None:
         """Block until a command comes. A long enough pause is used to save the KV cache to disk."""
+        if threads := self._components.threads:
+            threads.note_idle()
         disk_cache = self._components.disk_cache
         if not disk_cache or self._scheduler.running or not disk_cache.unstored:
             self._inbox.get()()

@@ -43,12 +43,17 @@ class ThreadCount:
         self._most = self._count = most
         self._sample, self._sleep = sample, sleep
         self._last = sample()
+        self._was_idle = False
+
+    def note_idle(self) -> None:
+        self._was_idle = True
 
     def current(self, now: float) -> int:
+        was_idle, self._was_idle = self._was_idle, False
         if (elapsed := now - self._last.time) >= _INTERVAL:
             self._measure()
             # What ran in a pause, such as an agent's build, has often ended before the next turn.
-            if elapsed >= _STALE and self._count < self._most:
+            if was_idle and elapsed >= _STALE and self._count < self._most:
                 self._sleep(_RECHECK)
                 self._measure()
         return self._count

@@ -6,7 +6,7 @@ import pytest
 from shunter_engines.llamacpp.tuning.threads import CpuSample, ThreadCount, sample_cpus
 
 
-def counts(most, cpus, loads, seconds=0.5):
+def counts(most, cpus, loads, seconds=1):
     """The thread count after each period, in which others kept that many CPUs busy."""
     samples = [CpuSample(0, cpus, 0)]
     for load in loads:
@@ -40,6 +40,7 @@ def test_the_load_of_a_pause_is_checked_against_the_present(in_pause, now, expec
     used, slept = in_pause * 60, []
     samples = [CpuSample(0, 8, 0), CpuSample(60, 8, used), CpuSample(60.05, 8, used + now * 0.05)]
     threads = ThreadCount(8, iter(samples).__next__, slept.append)
+    threads.note_idle()
     assert (threads.current(60), len(slept)) == (expected, waits)
 
 
