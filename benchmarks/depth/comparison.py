@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -32,14 +33,15 @@ class _Running:
     entrant: Entrant
     client: Client
 
-    async def load_prompt(self, prompts: Prompts, *, timed: bool) -> float:
-        """Read the long prompt. Unless that is timed, a saved reading will do."""
+    async def read_prompt(self, prompts: Prompts, *, may_restore: bool = False) -> float:
+        """Return the tokens a second, which mean nothing if the prompt was restored."""
         saved = self.entrant.saved
-        if saved and saved.exists() and not timed:
+        if may_restore and saved and saved.exists():
             await self._slot_action("restore", saved)
         rate = await read_rate(self.client, prompts)
         if saved and not saved.exists():
             await self._slot_action("save", saved)
+        await asyncio.sleep(10)  # Shunter saves the prompt in a pause
         return rate
 
     async def rate(self, request: Request) -> float:
@@ -53,7 +55,8 @@ class _Running:
 class Comparer:
     """Starts Shunter anew for each other server, so that it remembers no earlier reply.
 
-    Shunter reads the long prompt once, and then restores it from its disk cache in `home`.
+    Reading takes minutes, so that row has no turns: Shunter is timed once, and then restores the
+    prompt from its disk cache in `home`.
     """
 
     def __init__(self, shunter: Entrant, home: Path, prompts: Prompts) -> None:
@@ -80,15 +83,14 @@ class Comparer:
             with busy_process():
                 yield "busy", await self._take_turns("busy", ours, theirs)
         if set(rows) - {"busy"}:
-            rate = await ours.load_prompt(self._prompts, timed=False)
+            rate = await ours.read_prompt(self._prompts)
             self._read_rate = self._read_rate or rate
-            await asyncio.sleep(10)  # Shunter saves the prompt in a pause
-            rate = await theirs.load_prompt(self._prompts, timed="read" in rows)
+            rate = await theirs.read_prompt(self._prompts, may_restore="read" not in rows)
             if "read" in rows:
                 yield "read", Result(self._read_rate, rate, self._read_rate / rate)
         for row in filter(rows.__contains__, ("one", "four", "code", "cached")):
-            for server in (ours, theirs) if row == "cached" else ():
-                for messages in self._prompts.other_conversations():
+            if row == "cached":
+                for server, messages in product((ours, theirs), self._prompts.others()):
                     await server.client.chat(messages, 1)
             yield row, await self._take_turns(row, ours, theirs)
 

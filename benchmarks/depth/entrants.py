@@ -76,6 +76,6 @@ def peers(args: argparse.Namespace, store: Path) -> Iterator[Entrant]:
 
 
 def _cells(args: argparse.Namespace) -> int:
-    """Give the KV cache room for the prompt and the other conversations."""
+    """Size the KV cache at about twice the prompt, which leaves room for other conversations."""
     depth: int = args.depth
     return 2048 * math.ceil(depth / 1000)

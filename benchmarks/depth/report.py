@@ -10,7 +10,7 @@ Results = Mapping[str, Mapping[str, Result]]  # by the other server's name, and 
 
 
 def rates_table(results: Results, memory: Mapping[str, int]) -> str:
-    lines = [("Tokens a second: Shunter / the other", *ROWS, "Its private MiB")]
+    lines = [("Medians: Shunter's rate / the other's, their ratio", *ROWS, "Its private MiB")]
     for name, own in results.items():
         cells = {row: f"{r.ours:.1f} / {r.theirs:.1f}, {r.ratio:.2f}×" for row, r in own.items()}
         lines.append((name, *(cells.get(row, "") for row in ROWS), str(memory[name] >> 20)))
@@ -21,6 +21,7 @@ def ratios_table(peers: Results) -> str:
     lines = [("Workload", "Against default llama-server", "Against the fastest peer", "Which is")]
     default = peers[DEFAULT_PEER]
     for row in filter(default.__contains__, ROWS):
+        # Rates from different times do not compare, so the fastest is the one with the least ratio.
         least, name = min((own[row].ratio, name) for name, own in peers.items() if row in own)
         lines.append((ROWS[row], f"{default[row].ratio:.2f}×", f"{least:.2f}×", name))
     return _table(lines)

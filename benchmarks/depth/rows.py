@@ -45,7 +45,8 @@ class Prompts:
         rules = _handbook(Random(seed), depth - _CODE_TOKENS)
         self.system = "\n\n".join([rules, "These are our programs.", *programs, "/no_think"])
 
-    def other_conversations(self) -> Iterator[list[Message]]:
+    def others(self) -> Iterator[list[Message]]:
+        """Yield the conversations that are cached beside the long one."""
         for number in range(3):
             rules = _handbook(Random(f"other {number}"), self.depth // 4)
             yield ask(f"Desk {number}. {rules} /no_think", "Hello.")
@@ -73,7 +74,7 @@ async def read_rate(client: Client, prompts: Prompts) -> float:
     """Return the tokens a second at which the server reads the long prompt."""
     began = time.perf_counter()
     await client.chat(ask(prompts.system, "Hello."), 1)
-    if client.prompt_tokens < prompts.depth // 2:
+    if client.prompt_tokens < 0.8 * prompts.depth:
         raise SystemExit(f"A server cut the long prompt to {client.prompt_tokens:,} tokens.")
     return client.prompt_tokens / (time.perf_counter() - began)
 
