@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from shunter import (
     Cached,
@@ -47,12 +48,15 @@ class LlamaCppEngine(TokenEngine):
         self._closed = False
         self._queues: dict[Job, asyncio.Queue[Output]] = {}
         self._loop = loop
-        self._step_loop = StepLoop(self._components, inbox, self._deliver)
+        dispatch = partial(_dispatch, self._queues)
+        self._step_loop = StepLoop(
+            self._components, inbox, lambda outputs: loop.call_soon_threadsafe(dispatch, outputs)
+        )
 
     async def generate(
         self, request: TokenRequest
     ) -> AsyncGenerator[Start | PrefillProgress | Echo | Tokens | Finish, None]:
-        """Submit a job to `StepLoop`, and yield the outputs that `_deliver` queues for it."""
+        """Submit a job to `StepLoop`, and yield the outputs that `_dispatch` queues for it."""
         job = await self._build_job(request)
         self._queues[job] = queue = asyncio.Queue[Output]()
         self._step_loop.submit(job)
@@ -98,11 +102,9 @@ class LlamaCppEngine(TokenEngine):
             raise EngineFailure("The model was unloaded.")
         return job
 
-    def _deliver(self, outputs: list[tuple[Job, Output]]) -> None:
-        """Hand a step's outputs to the event loop. The step loop's thread calls this."""
-        self._loop.call_soon_threadsafe(self._dispatch, outputs)
 
-    def _dispatch(self, outputs: list[tuple[Job, Output]]) -> None:
-        for job, output in outputs:
-            if queue := self._queues.get(job):
-                queue.put_nowait(output)
+def _dispatch(queues: dict[Job, asyncio.Queue[Output]], outputs: list[tuple[Job, Output]]) -> None:
+    """Queue a step's outputs. As a method, it would tie the engine and its loop in a cycle."""
+    for job, output in outputs:
+        if queue := queues.get(job):
+            queue.put_nowait(output)

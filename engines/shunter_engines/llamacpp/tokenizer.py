@@ -31,7 +31,8 @@ class GgufTokenizer(Tokenizer):
 
     def __init__(self, model: Model, chat_template: str | None, *, images: bool = False) -> None:
         self._model = model
-        self._piece = functools.cache(self._read_piece)
+        # No cache holds a method: that cycle would keep the weights loaded until a collection.
+        self._piece = functools.cache(functools.partial(model.piece, special=False))
         self._special_piece = functools.cache(functools.partial(model.piece, special=True))
         self.size = model.vocab_size
         self.chat_template = chat_template
@@ -46,7 +47,7 @@ class GgufTokenizer(Tokenizer):
         self._markers = {token for token in user_defined if self._is_marker(token)}
         self.control_ids = frozenset((*control, *self._markers))
         self._special_ids = {True: (*control, *user_defined), False: tuple(user_defined)}
-        self._special_pattern = functools.cache(self._compile_special_pattern)
+        self._special_patterns: dict[bool, re.Pattern[str]] = {}
         self.end_ids = frozenset(filter(model.ends_reply, range(self.size)))
         self.suppressed_ids = model.suppressed_tokens()
         self.infill_ids = model.infill_tokens()
@@ -80,7 +81,7 @@ class GgufTokenizer(Tokenizer):
         return self.encode(text, control=False)
 
     def piece(self, token: int) -> bytes:
-        return self._piece(token)
+        return b"" if token in self.end_ids or token == self.image_id else self._piece(token)
 
     def spelling(self, token: int) -> bytes:
         return _IMAGE_MARKER.encode() if token == self.image_id else self._special_piece(token)
@@ -100,9 +101,12 @@ class GgufTokenizer(Tokenizer):
             start = cut.start() if is_shared else cut.end()
         return tokens + self._tokenize_part(text[start:], control)
 
-    def _compile_special_pattern(self, control: bool) -> re.Pattern[str]:
-        spellings = {*map(self._spelling_text, self._special_ids[control])} - {""}
-        return re.compile(_longest_of(spellings) if spellings else "(?!)")
+    def _special_pattern(self, control: bool) -> re.Pattern[str]:
+        if control not in self._special_patterns:
+            spellings = {*map(self._spelling_text, self._special_ids[control])} - {""}
+            pattern = _longest_of(spellings) if spellings else "(?!)"
+            self._special_patterns[control] = re.compile(pattern)
+        return self._special_patterns[control]
 
     def _tokenize_part(self, text: str, control: bool) -> list[int]:
         """Tokenize on a stack that is deep enough for the text's longest run."""
@@ -137,10 +141,6 @@ class GgufTokenizer(Tokenizer):
 
     def _spelling_text(self, token: int) -> str:
         return self.spelling(token).decode(errors="replace") if token >= 0 else ""
-
-    def _read_piece(self, token: int) -> bytes:
-        silent = token in self.end_ids or token == self.image_id
-        return b"" if silent else self._model.piece(token, special=False)
 
 
 def _longest_of(words: Collection[str]) -> str:

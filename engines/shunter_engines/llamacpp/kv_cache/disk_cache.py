@@ -70,20 +70,15 @@ class DiskKVCache:
             return False
         entries = self._entries(slot.scope, prompt[:-1], cached)
 
-        def read_next() -> None:
-            self._reader.submit(next, entries, None).add_done_callback(
-                lambda read: self._post(lambda: arrive(read.result()))
-            )
-
-        def arrive(entry: DiskEntry | None) -> None:
+        def arrive(entry: DiskEntry | None) -> bool:
             if slot.last_used != claimed_at:  # its request has ended, or was preempted
-                return
+                return False
             if entry and self._load(slot, prompt, entry):
-                read_next()
-            else:
-                done()
+                return True
+            done()
+            return False
 
-        read_next()
+        self._read_next(entries, arrive)
         return True
 
     def cached_length(self, scope: CacheScope, prompt: list[int], cached: int) -> int:
@@ -117,12 +112,26 @@ class DiskKVCache:
 
     def close(self) -> None:
         self._closed = True
+        self._post = lambda command: None  # a command that nobody runs would hold the weights
         for threads in (self._reader, self._writer):
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _entries(self, scope: CacheScope, tokens: list[int], after: int) -> Iterator[DiskEntry]:
         find = self._store.blocks if self._cache.trimmable else self._store.states
         yield from find(self._chain(scope, tokens), after)
+
+    def _read_next(
+        self, entries: Iterator[DiskEntry], arrive: Callable[[DiskEntry | None], bool]
+    ) -> None:
+        """Pass the next entry to `arrive` on the step loop, and go on while that returns true."""
+
+        def pass_on(read: Future[DiskEntry | None]) -> None:
+            if arrive(read.result()):
+                self._read_next(entries, arrive)
+
+        self._reader.submit(next, entries, None).add_done_callback(
+            lambda read: self._post(partial(pass_on, read))
+        )
 
     def _load(self, slot: Slot, prompt: list[int], entry: DiskEntry) -> bool:
         held = len(slot.tokens)

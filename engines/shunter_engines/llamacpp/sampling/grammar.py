@@ -65,20 +65,17 @@ class GrammarCompiler:
         self._vocabulary: LLTokenizer | None = None
         self._lock = threading.Lock()
         # The choices of a request have one grammar, and so do the turns of an agent.
-        self._compiled = functools.lru_cache(4)(self._compile)
+        self._compiled = functools.lru_cache(4)(Matcher)
 
     def compile(self, grammar: str) -> Matcher:
         """Return a new matcher. This blocks, at first for a second or two, on any thread."""
-        return self._compiled(grammar).copy()
-
-    def _compile(self, grammar: str) -> Matcher:
         if not self._tokenizer.end_ids:
             raise Unsupported("This model has no token to end a reply, which a grammar needs.")
         with self._lock:
             if self._vocabulary is None:
                 wrapper = TokenizerWrapper(_Vocabulary(self._tokenizer))
                 self._vocabulary = LLTokenizer(wrapper, eos_token=sorted(self._tokenizer.end_ids))
-        return Matcher(self._vocabulary, grammar)
+        return self._compiled(self._vocabulary, grammar).copy()
 
 
 class _Vocabulary:
