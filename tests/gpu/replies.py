@@ -13,6 +13,12 @@ def model(path, **options):
     return {"model": str(path), "context": 1024, "options": msgspec.to_builtins(settings)}
 
 
+def reference(path):
+    """The model on the CPU with llama.cpp's own kernels, which is what a device should match."""
+    stock = {"attention_kernel": False, "matmul_kernel": False, "flash_attention": True}
+    return model(path, gpu_layers=0, **stock)
+
+
 def greedy(gateway, name):
     """Return the reply's log probabilities and the model's placement, and unload it."""
     settings = {"temperature": 0, "max_tokens": 24, "logprobs": 2, "ignore_eos": True}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.gpu.replies import assert_same_text, greedy, model
+from tests.gpu.replies import assert_same_text, greedy, model, reference
 from tests.support.assets import small_gguf
 from tests.support.gateway import run_shunter, serving
 from tests.support.tiny_gguf import tiny_gguf
@@ -21,14 +21,14 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def gateway(folder, card):
     models = {
-        "cpu": model(small_gguf(), gpu_layers=0),
+        "cpu": reference(small_gguf()),
         "all": model(small_gguf(), **card),
         "some": model(small_gguf(), gpu_layers=12, **card),
         "none": model(small_gguf(), gpu_layers=0, **card),
     }
     for kind in KINDS:
         path = tiny_gguf(folder / f"{kind}.gguf", kind)
-        models |= {f"{kind}-cpu": model(path, gpu_layers=0), kind: model(path, **card)}
+        models |= {f"{kind}-cpu": reference(path), kind: model(path, **card)}
     models["left"] = model(folder / "experts.gguf", cpu_experts=True, **card)
     with serving(folder, {"models": models}) as gateway:
         yield gateway

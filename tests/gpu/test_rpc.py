@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.gpu.replies import assert_same_text, greedy, model
+from tests.gpu.replies import assert_same_text, greedy, model, reference
 from tests.support.assets import small_gguf
 from tests.support.gateway import free_port, serving
 
@@ -11,7 +11,7 @@ MIB = 2**20
 
 
 def config(*servers):
-    cpu, remote = model(small_gguf(), gpu_layers=0), model(small_gguf(), rpc_servers=servers)
+    cpu, remote = reference(small_gguf()), model(small_gguf(), rpc_servers=servers)
     return {"models": {"cpu": cpu, "remote": remote}}
 
 
