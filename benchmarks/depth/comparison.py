@@ -11,13 +11,12 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import httpx
 import psutil
 
 from benchmarks.depth.entrants import Entrant
 from benchmarks.depth.rows import Prompts, Request, busy_process, read_rate, reply_rate
 from benchmarks.speed import servers
-from benchmarks.speed.workloads import Client
+from benchmarks.speed.workloads import Client, warm_client
 
 
 class Result(NamedTuple):
@@ -103,15 +102,10 @@ class Comparer:
 
     @contextlib.asynccontextmanager
     async def _running(self, entrant: Entrant, home: Path) -> AsyncIterator[_Running]:
-        fresh = httpx.Limits(max_keepalive_connections=0)  # llama-server closes one after a stream
         with entrant.server.running(home) as (url, process):
             watcher = asyncio.create_task(self._watch_memory(entrant.server.name, process))
             try:
-                async with httpx.AsyncClient(
-                    base_url=url, timeout=3600, trust_env=False, limits=fresh
-                ) as http:
-                    client = Client(http, entrant.server.schema_field)
-                    await client.chat([{"role": "user", "content": "Hi"}], 4)  # loads the weights
+                async with warm_client(url, entrant.server.schema_field, 3600) as client:
                     yield _Running(entrant, client)
             finally:
                 watcher.cancel()

@@ -9,12 +9,10 @@ import time
 from pathlib import Path
 from random import Random
 
-import httpx
-
 from benchmarks.speed import report, servers
 from benchmarks.speed.report import Result, Rounds
 from benchmarks.speed.servers import Server
-from benchmarks.speed.workloads import WORKLOADS, Client, Workload
+from benchmarks.speed.workloads import WORKLOADS, Workload, warm_client
 from shunter_engines.common.cpu import usable_cores
 
 
@@ -85,12 +83,8 @@ def _measure(server: Server, workload: Workload, seed: str) -> Result:
 
 
 async def _run(server: Server, url: str, workload: Workload, seed: str) -> tuple[float, int]:
-    # llama-server may close a connection after a stream, just as the next request is sent on it.
-    fresh = httpx.Limits(max_keepalive_connections=0)
-    async with httpx.AsyncClient(base_url=url, timeout=1200, trust_env=False, limits=fresh) as http:
-        # The first request loads the weights, or pages them in.
-        await Client(http, server.schema_field).chat([{"role": "user", "content": "Hi"}], 4)
-        client, began = Client(http, server.schema_field), time.perf_counter()
+    async with warm_client(url, server.schema_field, 1200) as client:
+        began = time.perf_counter()
         await workload.run(client, Random(seed))
         return time.perf_counter() - began, client.tokens
 

@@ -1,8 +1,9 @@
 """Defines the workloads. A round's prompts are new, and the same for every server."""
 
 import asyncio
+import contextlib
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
@@ -42,6 +43,19 @@ class Client:
         self.tokens += sum(counts[-fields.get("n", 1) :]) if usage else sum(map(bool, pieces))
         self.prompt_tokens = usage["prompt_tokens"] if usage else 0
         return "".join(pieces)
+
+
+@contextlib.asynccontextmanager
+async def warm_client(
+    url: str, schema_field: Callable[[Any], Any], seconds: float
+) -> AsyncIterator[Client]:
+    """Yield a client of a server that has loaded its weights. `seconds` is the timeout."""
+    # llama-server may close a connection after a stream, just as the next request is sent on it.
+    fresh = httpx.Limits(max_keepalive_connections=0)
+    http = httpx.AsyncClient(base_url=url, timeout=seconds, trust_env=False, limits=fresh)
+    async with http:
+        await Client(http, schema_field).chat([{"role": "user", "content": "Hi"}], 4)
+        yield Client(http, schema_field)
 
 
 def ask(system: str, user: str) -> list[Message]:
